@@ -130,3 +130,41 @@ fn a_namespace_that_would_take_a_child_along_is_not_pruned() {
     with(&scene, "install", &[namespace, inside].concat(), "").success();
     assert_ends(&with(&scene, "diff", inside, ""), 1, &["would take others along", "1 to keep, 1 unchanged."]);
 }
+
+#[test]
+fn a_child_that_only_moves_to_another_api_group_is_not_pruned() {
+    let scene = Scene::new("cli-regrouped");
+    let event = |api_version: &str, subject: &str, reporter: &str| {
+        format!(
+            "apiVersion: {api_version}\nkind: Event\nmetadata: {{name: e}}\n{reporter}: example.com/t
+{subject}: {{kind: Pod, name: p, namespace: cli-regrouped}}
+eventTime: '2026-01-01T00:00:00.000000Z'\nreportingInstance: t\naction: A\nreason: R\ntype: Normal\n"
+        )
+    };
+    with(&scene, "install", &event("v1", "involvedObject", "reportingComponent"), "").success();
+    let output = with(&scene, "diff", &event("events.k8s.io/v1", "regarding", "reportingController"), "-o json");
+    assert_eq!(actions(&output), [""; 0]);
+}
+
+#[test]
+fn a_refusal_that_quotes_the_live_secret_is_masked() {
+    let scene = Scene::new("cli-quoted");
+    let secret =
+        |text: &str| format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: s}}\nstringData: {{k: {text}}}\n");
+    with(&scene, "install", &secret("the-live-password"), "").success();
+    scene.world.apply(
+        "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: cli-quoted},
+          spec: {
+            matchConstraints: {
+              namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: cli-quoted}},
+              resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [UPDATE], resources: [secrets]}]},
+            validations: [{expression: 'false', messageExpression: \"'it was ' + string(oldObject.data.k)\"}]}}
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: cli-quoted},
+ spec: {policyName: cli-quoted, validationActions: [Deny]}}",
+    );
+    let output = crate::support::world::eventually("the policy", || {
+        Some(with(&scene, "diff", &secret("another-password"), "")).filter(|output| output.stdout.contains("it was"))
+    });
+    assert_ends(&output, 1, &["it was ***"]);
+}

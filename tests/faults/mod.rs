@@ -4,6 +4,7 @@ mod audit;
 mod model;
 mod outages;
 mod random;
+mod recovery;
 mod requests;
 mod watches;
 

@@ -1,8 +1,12 @@
 //! Upgrades, pruning, drift, deletion and tenants: a lifecycle that destroys nothing.
 
+mod cascade;
+mod deadlocks;
 mod deletion;
 mod drift;
 mod immutable;
+mod inputs;
+mod marks;
 mod order;
 mod ownership;
 mod pruning;
