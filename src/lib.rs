@@ -12,6 +12,10 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod api;
+#[cfg(feature = "controller")]
+mod apply;
+#[cfg(feature = "controller")]
+mod backoff;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -25,6 +29,8 @@ mod manifest;
 mod package;
 #[cfg(feature = "controller")]
 mod plan;
+#[cfg(feature = "controller")]
+mod reconcile;
 #[cfg(feature = "controller")]
 mod render;
 #[cfg(feature = "sandbox")]

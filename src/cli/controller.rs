@@ -75,7 +75,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         selector: args.selector,
     };
     let outcome = Controller::new(args.connection.client().await?).with_options(options).run(shutdown).await;
-    if let Err(error @ Error::LeadershipLost) = outcome {
+    if let Err(error @ (Error::LeadershipLost | Error::TaskPanicked(_))) = outcome {
         // An event in the life of a running controller, so it belongs in the log, in the log's form.
         tracing::error!("{error}");
         return Ok(Outcome::Failure);

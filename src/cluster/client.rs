@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
-use super::{Backoff, Error, Query, Raw, Resource};
+use super::{Backoff, Error, Query, Raw, Resource, Supervisor};
 use crate::api::FIELD_MANAGER;
 use crate::manifest::Object;
 
@@ -29,6 +30,10 @@ pub(crate) struct Cluster {
     dry_run: bool,
     count: RequestCounter,
     writable_until: Arc<Mutex<Option<Instant>>>,
+    /// Runs the background tasks of this client and its clones.
+    pub supervisor: Supervisor,
+    /// Notified when one of their watches works again after a failure.
+    pub watch_recovered: Arc<Notify>,
 }
 
 struct Call<'a> {
@@ -42,7 +47,15 @@ struct Call<'a> {
 
 impl Cluster {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, impersonating: None, dry_run: false, count: Arc::new(|_, _| {}), writable_until: Arc::default() }
+        Self {
+            client,
+            impersonating: None,
+            dry_run: false,
+            count: Arc::new(|_, _| {}),
+            writable_until: Arc::default(),
+            supervisor: Supervisor::default(),
+            watch_recovered: Arc::default(),
+        }
     }
 
     pub fn counted(self, count: RequestCounter) -> Self {
@@ -102,7 +115,8 @@ impl Cluster {
             resource_version: String,
             r#continue: String,
         }
-        let (limit, media_type) = if query.changes_only { ("1", METADATA_LIST) } else { ("250", JSON) };
+        let limit = if query.changes_only { "1" } else { "250" };
+        let media_type = if query.changes_only || query.metadata_only { METADATA_LIST } else { JSON };
         let mut next = String::new();
         loop {
             let url = &query.url(&[("limit", limit), ("continue", &next)]);
@@ -163,7 +177,7 @@ impl Cluster {
         Raw::parse(self.write("patch", Method::PATCH, &path, "application/json-patch+json", &patch).await?)
     }
 
-    /// Deletes `live`, unless it has changed since it was read. Returns it if it lingers.
+    /// Deletes `live`, unless it has changed since it was read. Returns it if it is still there, as with a finalizer.
     pub async fn delete(&self, resource: &Resource, live: &Value) -> Result<Option<Raw>, Error> {
         let options = json!({
             // The default for a Job would leave its pods behind.

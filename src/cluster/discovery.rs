@@ -1,4 +1,4 @@
-//! Which kinds the cluster serves. One group is asked about at a time, so a broken APIService spoils only its own.
+//! Which kinds the cluster serves. One group is asked about at a time, so a broken APIService affects only its own.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::resource::{escape, group_version_path};
 use super::{Cluster, Error, Resource};
 use crate::manifest::GroupKind;
 
-/// How long a miss or a failure is believed, so that many parents do not each ask.
+/// How long a miss or a failure is cached, so that many parents do not each ask.
 const MISS_LIFETIME: Duration = Duration::from_millis(500);
 
 type Answer = (Instant, Result<Vec<Arc<Resource>>, Error>);
@@ -75,7 +75,7 @@ impl Discovery {
     }
 
     /// Makes the next look-up ask again, after a sign that the kind has changed or gone.
-    pub fn forget(&self, resource: &Resource) {
+    pub fn invalidate(&self, resource: &Resource) {
         self.answers.lock().remove(&resource.api_version);
         self.declared_status.lock().remove(resource);
     }

@@ -1,6 +1,10 @@
+//! Errors of requests. What the API server says only in words is turned into types here, and nowhere else.
+
 use std::time::Duration;
 
 use serde::Deserialize;
+
+use crate::reconcile::{ErrorKind, RequestError};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Error {
@@ -89,7 +93,7 @@ impl Error {
     }
 
     /// Whether the same request would be refused again. Admission may depend on other objects, and so may change.
-    pub fn is_permanent(&self) -> bool {
+    fn is_permanent(&self) -> bool {
         self.refusal().is_some_and(|Refusal { code, message, .. }| {
             let by_admission = message.contains("admission webhook") || message.contains("ValidatingAdmissionPolicy");
             let ill_typed = message.contains("failed to create typed patch object");
@@ -98,7 +102,7 @@ impl Error {
     }
 
     /// The fields that cannot change, if nothing else is wrong with the object.
-    pub fn immutable_fields(&self) -> Option<Vec<&str>> {
+    fn immutable_fields(&self) -> Option<Vec<&str>> {
         const WORDINGS: [&str; 7] = [
             "immutable",
             "may not change once set",
@@ -113,6 +117,23 @@ impl Error {
         let immutable = |cause: &&Cause| WORDINGS.iter().any(|wording| cause.message.contains(wording));
         let fields: Vec<&str> = causes.iter().filter(immutable).map(|cause| cause.field.as_str()).collect();
         (!fields.is_empty() && fields.len() == causes.len()).then_some(fields)
+    }
+}
+
+impl From<Error> for RequestError {
+    fn from(error: Error) -> Self {
+        let webhook = error.refusal().and_then(|refusal| refusal.message.split_once("failed calling webhook \""));
+        let kind = match (error.code(), error.immutable_fields(), webhook) {
+            _ if error.is_conflict() => ErrorKind::Conflict,
+            (_, Some(fields), _) => ErrorKind::Immutable(fields.into_iter().map(str::to_owned).collect()),
+            (.., Some((_, rest))) => ErrorKind::WebhookUnreachable(rest.split('"').next().unwrap_or(rest).to_owned()),
+            _ if error.is_permanent() => ErrorKind::Invalid,
+            (Some(403), ..) => ErrorKind::Forbidden,
+            (Some(404), ..) => ErrorKind::NotFound,
+            (Some(..500), ..) => ErrorKind::Rejected,
+            _ => ErrorKind::Uncertain,
+        };
+        Self { kind, message: error.to_string() }
     }
 }
 
@@ -148,5 +169,25 @@ mod tests {
                 "{message}"
             );
         }
+    }
+
+    #[test]
+    fn the_core_gets_a_kind_and_never_has_to_read_a_message() {
+        for (code, message, expected) in [
+            (
+                500,
+                "failed calling webhook \"a.example.com\": timeout",
+                ErrorKind::WebhookUnreachable("a.example.com".into()),
+            ),
+            (500, "failed to create typed patch object", ErrorKind::Invalid),
+            (500, "etcdserver: request timed out", ErrorKind::Uncertain),
+            (400, "admission webhook \"w\" denied the request", ErrorKind::Rejected),
+            (403, "is forbidden", ErrorKind::Forbidden),
+            (404, "not found", ErrorKind::NotFound),
+        ] {
+            let error = Error::refused(code, &json!({"message": message}).to_string());
+            assert_eq!(RequestError::from(error).kind, expected, "{message}");
+        }
+        assert_eq!(RequestError::from(Error::NoAnswer(String::new())).kind, ErrorKind::Uncertain);
     }
 }

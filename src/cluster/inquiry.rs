@@ -11,9 +11,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
+use super::limit::Limit;
 use super::{Cluster, Query, Raw, Resource, Store, Task};
 use crate::health::cause::{self, Cause, Evidence};
 use crate::manifest::Object;
@@ -25,9 +26,7 @@ const SETTLE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Inquiries {
     cluster: Cluster,
-    seats: Semaphore,
-    /// A permit here asks one holder of a seat to give it up.
-    evictions: Semaphore,
+    limit: Limit,
 }
 
 /// Ends when dropped.
@@ -42,6 +41,8 @@ struct Case {
     /// None until the first look has ended.
     finding: Mutex<Option<Option<Cause>>>,
     changed: Notify,
+    /// Ends the delay before the first check.
+    refresh: Notify,
     /// How many fresh looks were asked for, and how many had been when the latest finished look began.
     asked: AtomicU32,
     answered: AtomicU32,
@@ -70,6 +71,7 @@ impl Inquiry {
     pub fn look_again(&self) {
         self.case.asked.fetch_add(1, Ordering::SeqCst);
         self.case.changed.notify_one();
+        self.case.refresh.notify_one();
     }
 
     pub fn cause(&self) -> Option<Cause> {
@@ -97,7 +99,7 @@ fn slim(workload: &Value) -> Value {
 
 impl Inquiries {
     pub fn new(cluster: Cluster) -> Arc<Self> {
-        Arc::new(Self { cluster, seats: Semaphore::new(SEATS), evictions: Semaphore::new(0) })
+        Arc::new(Self { cluster, limit: Limit::new(SEATS) })
     }
 
     /// Starts to look after `delay`, and calls `on_finding` whenever the finding changes.
@@ -109,8 +111,8 @@ impl Inquiries {
     ) -> Inquiry {
         let case = Arc::new(Case { workload: Mutex::new(slim(workload)), ..Case::default() });
         let (inquiries, pursued) = (self.clone(), case.clone());
-        let task = Task::spawn(async move {
-            sleep(delay).await;
+        let task = self.cluster.supervisor.spawn(format!("the pod watch of {}", workload.id()), async move {
+            let _ = tokio::time::timeout(delay, pursued.refresh.notified()).await;
             loop {
                 inquiries.take_turn(&pursued, &on_finding).await;
                 // Ten turns a second at most, however many inquiries are open.
@@ -122,10 +124,7 @@ impl Inquiries {
     }
 
     async fn take_turn(&self, case: &Arc<Case>, on_finding: &impl Fn()) {
-        if self.seats.available_permits() == 0 {
-            self.evictions.add_permits(1);
-        }
-        let _seat = self.seats.acquire().await;
+        let mut permit = self.limit.acquire().await;
         let [pods, replica_sets, events] = self.watches(case);
         for store in [&pods, &replica_sets, &events].into_iter().flatten() {
             store.started(Duration::from_secs(30)).await;
@@ -143,7 +142,7 @@ impl Inquiries {
             }
             tokio::select! {
                 () = case.changed.notified() => sleep(SETTLE).await,
-                Ok(eviction) = self.evictions.acquire() => return eviction.forget(),
+                () = permit.until_needed() => return,
             }
         }
     }

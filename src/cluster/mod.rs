@@ -1,23 +1,23 @@
 //! Talks to the API server: requests with deadlines, discovery, watches, and the look at an unready workload's pods.
 
-mod backoff;
 mod client;
 mod discovery;
 mod error;
 mod facts;
 mod inquiry;
+mod limit;
 mod resource;
 mod store;
 mod task;
 mod watch;
 
-pub(crate) use backoff::Backoff;
+pub(crate) use crate::backoff::Backoff;
 pub(crate) use client::{Cluster, RequestCounter};
 pub(crate) use discovery::Discovery;
 pub(crate) use error::Error;
-pub(crate) use facts::health_context;
+pub(crate) use facts::{health_context, health_facts};
 pub(crate) use inquiry::{Inquiries, Inquiry};
 pub(crate) use resource::{Query, Raw, Resource};
 pub(crate) use store::{Entry, Freshness, Store};
-pub(crate) use task::Task;
+pub(crate) use task::{Supervisor, Task};
 pub(crate) use watch::{Update, watch};

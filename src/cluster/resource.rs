@@ -102,6 +102,8 @@ pub(crate) struct Query {
     pub fields: String,
     /// Only tell of changes: no first listing, and nothing but metadata.
     pub changes_only: bool,
+    /// List nothing but metadata.
+    pub metadata_only: bool,
 }
 
 impl Query {
@@ -112,6 +114,7 @@ impl Query {
             labels: String::new(),
             fields: String::new(),
             changes_only: false,
+            metadata_only: false,
         }
     }
 
@@ -131,7 +134,7 @@ impl Query {
     }
 }
 
-/// An object's JSON text, with only as much parsed as it takes to file it.
+/// An object's JSON text, with only as much parsed as it takes to cache it.
 #[derive(Clone, Debug)]
 pub(crate) struct Raw {
     pub text: String,

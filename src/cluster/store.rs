@@ -21,7 +21,7 @@ pub(crate) enum Freshness {
 }
 
 pub(crate) struct Entry<T> {
-    /// What the entry is filed under, besides its name.
+    /// The key of the secondary index, such as the owner of a child.
     pub index: Arc<str>,
     /// Differs for every state of every object in the process.
     pub serial: u64,
@@ -32,7 +32,7 @@ pub(crate) struct Entry<T> {
 }
 
 /// Reduces an object to its index and what is kept of it, or drops it.
-type Shape<T> = Box<dyn Fn(&Raw) -> Option<(String, T)> + Send + Sync>;
+type Transform<T> = Box<dyn Fn(&Raw) -> Option<(String, T)> + Send + Sync>;
 /// Told of an entry's state before and after the watch changed it.
 type Listener<T> = Box<dyn Fn(Option<&Entry<T>>, Option<&Entry<T>>) + Send + Sync>;
 
@@ -45,9 +45,9 @@ pub(crate) struct Store<T> {
 struct Shared<T> {
     contents: Mutex<Contents<T>>,
     freshness: tokio::sync::watch::Sender<Freshness>,
-    /// When the watch last mended after a failure.
+    /// When the watch last recovered from a failure.
     recovered_at: Mutex<Option<Instant>>,
-    shape: Shape<T>,
+    transform: Transform<T>,
     listener: Listener<T>,
 }
 
@@ -55,12 +55,21 @@ impl<T: Send + Sync + 'static> Store<T> {
     pub fn start(
         cluster: &Cluster,
         query: Query,
-        shape: impl Fn(&Raw) -> Option<(String, T)> + Send + Sync + 'static,
+        transform: impl Fn(&Raw) -> Option<(String, T)> + Send + Sync + 'static,
         listener: impl Fn(Option<&Entry<T>>, Option<&Entry<T>>) + Send + Sync + 'static,
     ) -> Self {
-        let shared = Arc::new(Shared::new(Box::new(shape), Box::new(listener)));
+        let shared = Arc::new(Shared::new(Box::new(transform), Box::new(listener)));
         let (cluster, resource, updated) = (cluster.clone(), query.resource.clone(), shared.clone());
-        let task = Task::spawn(async move { watch(&cluster, &query, |update| updated.update(update)).await });
+        let task = cluster.supervisor.clone().spawn(format!("the watch of {}", resource.plural), async move {
+            let sink = |update| {
+                let was_failing = updated.is_failing();
+                updated.update(update);
+                if was_failing && !updated.is_failing() {
+                    cluster.watch_recovered.notify_one();
+                }
+            };
+            watch(&cluster, &query, sink).await
+        });
         Self { resource, shared, _watch: task }
     }
 
@@ -77,11 +86,11 @@ impl<T: Send + Sync + 'static> Store<T> {
         self.is_live() && self.shared.recovered_at.lock().is_none_or(|at| at <= start)
     }
 
-    /// The freshness once the first listing has succeeded or failed, or after `patience`.
-    pub async fn started(&self, patience: Duration) -> Freshness {
+    /// The freshness once the first listing has succeeded or failed, or after `timeout`.
+    pub async fn started(&self, timeout: Duration) -> Freshness {
         if self.freshness() == Freshness::Starting {
             let mut changes = self.shared.freshness.subscribe();
-            let _ = tokio::time::timeout(patience, changes.wait_for(|now| *now != Freshness::Starting)).await;
+            let _ = tokio::time::timeout(timeout, changes.wait_for(|now| *now != Freshness::Starting)).await;
         }
         self.freshness()
     }
@@ -98,7 +107,7 @@ impl<T: Send + Sync + 'static> Store<T> {
         self.indexed_where(index, |_, _| true)
     }
 
-    /// The entries filed under `index` whose namespace and name pass `test`.
+    /// The entries with this `index` whose namespace and name pass `test`.
     pub fn indexed_where(&self, index: &str, test: impl Fn(&str, &str) -> bool) -> Vec<Arc<Entry<T>>> {
         let contents = self.shared.contents.lock();
         let keys = contents.by_index.get(index).into_iter().flatten();
@@ -106,12 +115,12 @@ impl<T: Send + Sync + 'static> Store<T> {
         passing.filter_map(|key| contents.entries.get(key).cloned()).collect()
     }
 
-    /// Files the answer to a request, unless the watch is already past it. The watch must select that object.
+    /// Caches the answer to a request, unless the watch is already past it. The watch must select that object.
     /// Returns the entry's serial if it now holds this very state. The listener is not told.
-    pub fn learn(&self, raw: &Raw) -> Option<u64> {
+    pub fn cache_answer(&self, raw: &Raw) -> Option<u64> {
         self.shared.serial_of(raw).or_else(|| {
             let entry = self.shared.entry(raw)?;
-            self.shared.contents.lock().learn(&key(&raw.namespace, &raw.name), entry)
+            self.shared.contents.lock().cache_answer(&key(&raw.namespace, &raw.name), entry)
         })
     }
 
@@ -136,13 +145,13 @@ fn next_serial() -> u64 {
 }
 
 impl<T> Shared<T> {
-    fn new(shape: Shape<T>, listener: Listener<T>) -> Self {
+    fn new(transform: Transform<T>, listener: Listener<T>) -> Self {
         let freshness = tokio::sync::watch::Sender::new(Freshness::Starting);
-        Self { contents: Mutex::default(), freshness, recovered_at: Mutex::default(), shape, listener }
+        Self { contents: Mutex::default(), freshness, recovered_at: Mutex::default(), transform, listener }
     }
 
     fn entry(&self, raw: &Raw) -> Option<Entry<T>> {
-        let (index, value) = (self.shape)(raw)?;
+        let (index, value) = (self.transform)(raw)?;
         let from_first_listing = matches!(*self.freshness.borrow(), Freshness::Starting | Freshness::Unavailable(_));
         Some(Entry {
             index: index.into(),
@@ -160,8 +169,12 @@ impl<T> Shared<T> {
         (held.version != 0 && held.version == version(&raw.resource_version)).then_some(held.serial)
     }
 
+    fn is_failing(&self) -> bool {
+        matches!(*self.freshness.borrow(), Freshness::Unavailable(_) | Freshness::Broken(_))
+    }
+
     fn go_live(&self) {
-        if matches!(*self.freshness.borrow(), Freshness::Unavailable(_) | Freshness::Broken(_)) {
+        if self.is_failing() {
             *self.recovered_at.lock() = Some(Instant::now());
         }
         self.freshness.send_replace(Freshness::Live);
@@ -228,7 +241,7 @@ impl<T> Default for Contents<T> {
 }
 
 impl<T> Contents<T> {
-    fn learn(&mut self, key: &str, entry: Entry<T>) -> Option<u64> {
+    fn cache_answer(&mut self, key: &str, entry: Entry<T>) -> Option<u64> {
         match self.entries.get(key) {
             _ if entry.version == 0 => None,
             Some(held) if held.version >= entry.version => (held.version == entry.version).then_some(held.serial),
@@ -298,9 +311,9 @@ impl<T> Contents<T> {
             self.by_index.remove(&before.index);
         }
         let after = entry.map(|mut entry| {
-            let (key, filed) = (Arc::<str>::from(key), self.by_index.entry(entry.index));
-            entry.index = filed.key().clone();
-            filed.or_default().insert(key.clone());
+            let (key, indexed) = (Arc::<str>::from(key), self.by_index.entry(entry.index));
+            entry.index = indexed.key().clone();
+            indexed.or_default().insert(key.clone());
             self.entries.entry(key).or_insert(Arc::new(entry)).clone()
         });
         (before, after)
@@ -324,7 +337,7 @@ mod tests {
             match &step[..1] {
                 "w" => drop(contents.observe("k", version, Some(entry(version)))),
                 "d" => drop(contents.observe("k", version, None)),
-                "a" => drop(contents.learn("k", entry(version))),
+                "a" => drop(contents.cache_answer("k", entry(version))),
                 "f" => contents.forget("k", contents.entries["k"].serial),
                 "s" => contents.start_listing(),
                 _ => drop(contents.end_listing(version)),
@@ -338,7 +351,11 @@ mod tests {
     async fn it_is_live_only_with_a_watch_and_remembers_a_recovery() {
         let shared = Arc::new(Shared::<()>::new(Box::new(|_| None), Box::new(|_, _| {})));
         let resource = Resource::known("v1", "Pod", "pods");
-        let store = Store { resource, shared: shared.clone(), _watch: Task::spawn(async {}) };
+        let store = Store {
+            resource,
+            shared: shared.clone(),
+            _watch: super::super::Supervisor::default().spawn("nothing", async {}),
+        };
         let listed = |refusal| Update::ListEnded("1".to_owned(), refusal);
         let lost = Error::NoAnswer("lost".to_owned());
         for (update, live, live_throughout) in [

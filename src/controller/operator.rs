@@ -1,4 +1,4 @@
-//! The engine as a library, for an operator with a kind of its own.
+//! The controller as a library, for an operator with a kind of its own.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use futures::{FutureExt, TryFutureExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Error;
+use super::options::Error;
 use crate::api::crd;
 use crate::cluster::Resource;
 use crate::health::{Judge, Verdict};
@@ -19,7 +19,7 @@ type Transform = Box<dyn Fn(&Value, &mut Vec<Value>) -> Result<(), String> + Sen
 type Preflight = Box<dyn Fn(&Value) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 type Check = Arc<dyn Fn(&Value) -> Verdict + Send + Sync>;
 
-/// The CustomResourceDefinition of `K`, completed with what the engine needs of a parent.
+/// The CustomResourceDefinition of `K`, completed with what the controller needs of a parent.
 ///
 /// The spec's schema is `K`'s own. The status, its subresource and the printer columns are those of Rollcall's kinds,
 /// so that a parent that no operator has seen yet does not look ready. `K`'s own columns come last.
@@ -42,7 +42,7 @@ pub fn crd_of<K: kube::CustomResourceExt>() -> Value {
 /// [`Controller::for_addon`](super::Controller::for_addon).
 ///
 /// The resource's spec is read like that of a bundle's own kind: values at the top, beside `version`, `channel`,
-/// `patches` and `rollcall`. Its status must be a [`Status`](crate::status::Status), which the engine owns;
+/// `patches` and `rollcall`. Its status must be a [`Status`](crate::status::Status), which the controller owns;
 /// [`crd_of`] sees to that.
 /// A namespaced parent that names no service account is confined to its namespace.
 pub struct Addon {

@@ -7,20 +7,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::queue::{Key, Lane, Queue};
-use super::shard::Shard;
-use crate::api::Status;
+use super::queue::{Key, Queue};
 use crate::api::parent::{Choice, Dependency, ParentSpec};
 use crate::cluster::{Cluster, Entry, Freshness, Query, Raw, Resource, Store};
 use crate::health::Health;
 use crate::manifest::{GroupKind, Object, ObjectId, decode};
+use crate::plan::Shard;
+use crate::reconcile::{Priority, child_counts, status_of};
 
-/// A parent, and what others need to know of it without parsing it. It is filed under its bundle's name.
-pub(super) struct Parent {
+/// A parent, and what others need to know of it without parsing it. It is indexed by its bundle's name.
+pub(super) struct CachedParent {
     pub key: Key,
     pub text: Box<str>,
     pub in_shard: bool,
@@ -35,15 +34,15 @@ pub(super) struct Parent {
     pub children: Vec<(Health, usize)>,
 }
 
-pub(super) struct Kind {
-    pub store: Store<Parent>,
+pub(super) struct ParentKind {
+    pub store: Store<CachedParent>,
     /// The bundle whose own kind this is.
     pub bundle: Option<String>,
     /// Its CRD's generation, and when that changed if it has since the watch began.
     schema: Mutex<(Option<i64>, Option<Instant>)>,
 }
 
-impl Kind {
+impl ParentKind {
     /// Returns whether this is a change.
     pub fn note_schema(&self, crd_generation: Option<i64>) -> bool {
         let mut schema = self.schema.lock();
@@ -68,58 +67,54 @@ fn spec_of(own_bundle: Option<&str>, parent: &Value) -> Result<ParentSpec, Strin
     own_bundle.map_or_else(|| decode(&parent["spec"]), |bundle| ParentSpec::of_own_kind(bundle, &parent["spec"]))
 }
 
-pub(super) fn labels_of(parent: &Value) -> BTreeMap<String, String> {
-    BTreeMap::deserialize(&parent["metadata"]["labels"]).unwrap_or_default()
-}
-
-/// A status that cannot be read, such as another operator's, counts as none.
-pub(super) fn status_of(parent: &Value) -> Status {
-    Status::deserialize(&parent["status"]).unwrap_or_default()
-}
-
 pub(super) struct Parents {
     cluster: Cluster,
     shard: Arc<Shard>,
-    kinds: Mutex<Option<BTreeMap<GroupKind, Arc<Kind>>>>,
-    signals: Arc<Signals>,
+    kinds: Mutex<Option<BTreeMap<GroupKind, Arc<ParentKind>>>>,
+    listeners: Arc<Listeners>,
 }
 
 /// Who is told when a parent changes.
-struct Signals {
+struct Listeners {
     queue: Arc<Queue>,
     /// The parents that wait for a parent of this name.
     dependents: Mutex<HashMap<String, HashSet<Key>>>,
     /// By bundle.
-    audiences: Mutex<HashMap<String, watch::Sender<()>>>,
+    subscribers: Mutex<HashMap<String, watch::Sender<()>>>,
     /// Uids of parents deleted with `--cascade=orphan`, whose finalizer the garbage collector removes at once.
     orphaning: Mutex<HashSet<String>>,
 }
 
-impl Signals {
-    fn changed(&self, parent: &Entry<Parent>) {
+impl Listeners {
+    fn changed(&self, parent: &Entry<CachedParent>) {
         let name = parent.value.key.rsplit('/').next().unwrap_or_default();
-        self.dependents.lock().remove(name).into_iter().flatten().for_each(|key| self.queue.wake(&key, Lane::Change));
-        self.audiences.lock().get(&*parent.index).inspect(|audience| audience.send_replace(()));
+        self.dependents
+            .lock()
+            .remove(name)
+            .into_iter()
+            .flatten()
+            .for_each(|key| self.queue.add(&key, Priority::Change));
+        self.subscribers.lock().get(&*parent.index).inspect(|subscriber| subscriber.send_replace(()));
     }
 }
 
 impl Parents {
     pub fn new(cluster: &Cluster, shard: &Arc<Shard>, queue: &Arc<Queue>) -> Self {
-        let signals = Signals {
+        let listeners = Listeners {
             queue: queue.clone(),
             dependents: <_>::default(),
-            audiences: <_>::default(),
+            subscribers: <_>::default(),
             orphaning: <_>::default(),
         };
-        Self { cluster: cluster.clone(), shard: shard.clone(), kinds: Mutex::default(), signals: Arc::new(signals) }
+        Self { cluster: cluster.clone(), shard: shard.clone(), kinds: Mutex::default(), listeners: Arc::new(listeners) }
     }
 
     /// Serves exactly these kinds from now on, each with the bundle that it belongs to.
-    pub fn serve(&self, wanted: Vec<(Arc<Resource>, Option<String>)>) {
+    pub fn serve(&self, served: Vec<(Arc<Resource>, Option<String>)>) {
         let mut kinds = self.kinds.lock();
         let mut before = kinds.take().unwrap_or_default();
         let in_reach =
-            wanted.into_iter().filter(|(resource, _)| resource.namespaced || self.shard.namespace.is_empty());
+            served.into_iter().filter(|(resource, _)| resource.namespaced || self.shard.namespace.is_empty());
         let keep_or_start = |(resource, bundle): (Arc<Resource>, Option<String>)| {
             let same =
                 before.get(&resource.kind).is_some_and(|kind| kind.store.resource == resource && kind.bundle == bundle);
@@ -127,62 +122,64 @@ impl Parents {
             (resource.kind.clone(), kind.unwrap_or_else(|| Arc::new(self.watch(resource, bundle))))
         };
         *kinds = Some(in_reach.map(keep_or_start).collect());
-        // A pass that finds no parent frees what was remembered of it.
+        // A reconcile that finds no parent frees what was remembered of it.
         before
             .values()
             .flat_map(|kind| kind.store.all())
-            .for_each(|parent| self.signals.queue.wake(&parent.value.key, Lane::Bulk));
+            .for_each(|parent| self.listeners.queue.add(&parent.value.key, Priority::Bulk));
     }
 
-    fn watch(&self, resource: Arc<Resource>, bundle: Option<String>) -> Kind {
+    fn watch(&self, resource: Arc<Resource>, bundle: Option<String>) -> ParentKind {
         let query = Query::new(&resource, &self.shard.namespace);
-        let (shard, signals, own_bundle) = (self.shard.clone(), self.signals.clone(), bundle.clone());
-        let shape = move |raw: &Raw| {
+        let (shard, listeners, own_bundle) = (self.shard.clone(), self.listeners.clone(), bundle.clone());
+        let transform = move |raw: &Raw| {
             let mut object = resource.parse(&raw.text);
             object.map_at(&["metadata"]).remove("managedFields");
-            let in_shard = shard.selects(&labels_of(&object));
+            let in_shard = shard.selects(&object);
             if in_shard
                 && object.is_terminating()
                 && object["metadata"]["finalizers"].items().contains(&"orphan".into())
             {
-                signals.orphaning.lock().insert(object.meta("uid").to_owned());
+                listeners.orphaning.lock().insert(object.meta("uid").to_owned());
             }
             let spec = spec_of(own_bundle.as_deref(), &object).unwrap_or_default();
             Some((own_bundle.clone().unwrap_or(spec.bundle.clone()), summarise(&object, spec, in_shard)))
         };
-        let signals = self.signals.clone();
-        let listener = move |before: Option<&Entry<Parent>>, after: Option<&Entry<Parent>>| {
+        let listeners = self.listeners.clone();
+        let listener = move |before: Option<&Entry<CachedParent>>, after: Option<&Entry<CachedParent>>| {
             let listed = before.is_none() && after.is_some_and(|parent| parent.from_first_listing);
             for parent in before.into_iter().chain(after) {
-                signals.changed(parent);
+                listeners.changed(parent);
                 if parent.value.in_shard {
-                    signals.queue.wake(&parent.value.key, if listed { Lane::Bulk } else { Lane::Change });
+                    listeners.queue.add(&parent.value.key, if listed { Priority::Bulk } else { Priority::Change });
                 }
             }
         };
-        Kind { store: Store::start(&self.cluster, query, shape, listener), bundle, schema: Mutex::default() }
+        ParentKind { store: Store::start(&self.cluster, query, transform, listener), bundle, schema: Mutex::default() }
     }
 
-    pub fn obstacle_to_listing(&self) -> Option<String> {
+    /// Fails, with the reason, until every kind of parent has been listed.
+    pub fn check_synced(&self) -> Result<(), String> {
         if self.kinds.lock().is_none() {
-            return Some("looking for the bundles' own kinds".to_owned());
+            return Err("looking for the bundles' own kinds".to_owned());
         }
-        self.kinds().iter().find_map(|kind| match kind.store.freshness() {
+        let kinds = self.kinds();
+        kinds.iter().try_for_each(|kind| match kind.store.freshness() {
             // One bundle's kind must not keep the others from being served.
-            Freshness::Unavailable(_) if kind.bundle.is_some() && self.kinds().len() > 1 => None,
-            _ => super::bundle::obstacle_to_listing(&kind.store),
+            Freshness::Unavailable(_) if kind.bundle.is_some() && kinds.len() > 1 => Ok(()),
+            _ => check_synced(&kind.store),
         })
     }
 
-    pub fn kinds(&self) -> Vec<Arc<Kind>> {
+    pub fn kinds(&self) -> Vec<Arc<ParentKind>> {
         self.kinds.lock().iter().flat_map(|kinds| kinds.values().cloned()).collect()
     }
 
-    pub fn kind(&self, kind: &GroupKind) -> Option<Arc<Kind>> {
+    pub fn kind(&self, kind: &GroupKind) -> Option<Arc<ParentKind>> {
         self.kinds.lock().as_ref()?.get(kind).cloned()
     }
 
-    pub fn get(&self, id: &ObjectId) -> Option<Arc<Entry<Parent>>> {
+    pub fn get(&self, id: &ObjectId) -> Option<Arc<Entry<CachedParent>>> {
         self.kind(&id.kind)?.store.get(&id.namespace, &id.name)
     }
 
@@ -192,53 +189,66 @@ impl Parents {
         !(visible && self.kind(&id.kind).is_some_and(|kind| kind.store.is_live())) || self.get(id).is_some()
     }
 
-    pub fn of_bundle(&self, bundle: &str) -> Vec<Arc<Entry<Parent>>> {
+    pub fn of_bundle(&self, bundle: &str) -> Vec<Arc<Entry<CachedParent>>> {
         self.kinds().iter().flat_map(|kind| kind.store.indexed(bundle)).collect()
     }
 
-    pub fn wake_parents_of(&self, bundle: &str) {
+    pub fn enqueue_parents_of(&self, bundle: &str) {
         for parent in self.of_bundle(bundle).iter().filter(|parent| parent.value.in_shard) {
-            self.signals.queue.wake(&parent.value.key, Lane::Bulk);
+            self.listeners.queue.add(&parent.value.key, Priority::Bulk);
         }
     }
 
-    /// Files the answer to a write to a parent.
-    pub fn learn(&self, kind: &Kind, raw: &Raw) {
-        kind.store.learn(raw);
-        kind.store.get(&raw.namespace, &raw.name).inspect(|parent| self.signals.changed(parent));
+    /// Caches the answer to a write to a parent.
+    pub fn cache_answer(&self, kind: &ParentKind, raw: &Raw) {
+        kind.store.cache_answer(raw);
+        kind.store.get(&raw.namespace, &raw.name).inspect(|parent| self.listeners.changed(parent));
     }
 
-    /// Wakes `key` once, when a parent of this name next changes.
-    pub fn wake_on_change(&self, name: &str, key: &Key) {
-        self.signals.dependents.lock().entry(name.to_owned()).or_default().insert(key.clone());
+    /// Queues `key` once, when a parent of this name next changes.
+    pub fn enqueue_on_change(&self, name: &str, key: &Key) {
+        self.listeners.dependents.lock().entry(name.to_owned()).or_default().insert(key.clone());
     }
 
     /// Signals whenever one of the bundle's parents changes.
     pub fn subscribe(&self, bundle: &str) -> watch::Receiver<()> {
-        let mut audiences = self.signals.audiences.lock();
-        audiences.retain(|_, audience| !audience.is_closed());
-        audiences.entry(bundle.to_owned()).or_default().subscribe()
+        let mut subscribers = self.listeners.subscribers.lock();
+        subscribers.retain(|_, subscriber| !subscriber.is_closed());
+        subscribers.entry(bundle.to_owned()).or_default().subscribe()
     }
 
     pub fn is_orphaning(&self, uid: &str) -> bool {
-        self.signals.orphaning.lock().contains(uid)
+        self.listeners.orphaning.lock().contains(uid)
     }
 
     /// Frees what is kept about a parent that has gone.
     pub fn forget(&self, key: &Key, uid: &str) {
-        self.signals.orphaning.lock().remove(uid);
-        self.signals.dependents.lock().retain(|_, waiting| !(waiting.remove(key) && waiting.is_empty()));
+        self.listeners.orphaning.lock().remove(uid);
+        self.listeners.dependents.lock().retain(|_, waiting| !(waiting.remove(key) && waiting.is_empty()));
     }
 }
 
-fn summarise(object: &Value, spec: ParentSpec, in_shard: bool) -> Parent {
+/// Fails, with the reason, until the store's first listing has succeeded.
+pub(super) fn check_synced<T: Send + Sync + 'static>(store: &Store<T>) -> Result<(), String> {
+    let plural = &store.resource.plural;
+    match store.freshness() {
+        Freshness::Starting => Err(format!("listing {plural}")),
+        Freshness::Unavailable(error) if error.is_not_found() => Err(format!(
+            "the cluster does not serve {plural}; install the CRD, as in `rollcall crds | kubectl apply --server-side -f -`"
+        )),
+        Freshness::Unavailable(error) => Err(format!("cannot list {plural}: {error}")),
+        Freshness::Live | Freshness::Broken(_) => Ok(()),
+    }
+}
+
+fn summarise(object: &Value, spec: ParentSpec, in_shard: bool) -> CachedParent {
     let (status, generation) = (status_of(object), object.generation().unwrap_or_default());
     let mut children = Vec::new();
     let abnormal = [Health::InProgress, Health::Failed, Health::Terminating, Health::NotFound, Health::Unknown];
     let counts = abnormal.map(|health| (health, status.children.iter().filter(|child| child.health == health).count()));
-    let current = status.summary.split('/').next().and_then(|count| count.parse().ok()).unwrap_or_default();
+    let current = child_counts(&status).map_or(0, |(current, _)| current);
     children.extend(counts.into_iter().chain([(Health::Current, current)]).filter(|(_, count)| *count > 0));
-    Parent {
+    CachedParent {
         key: object.id().encode().into(),
         text: object.to_string().as_str().into(),
         in_shard,

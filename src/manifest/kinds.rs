@@ -20,7 +20,7 @@ pub(crate) enum Stage {
     Workloads,
     CustomResources,
     /// What sends the API server to a workload, and fails requests until that runs.
-    Hooks,
+    Webhooks,
 }
 
 impl GroupKind {
@@ -100,7 +100,7 @@ impl GroupKind {
     pub fn stage(&self) -> Stage {
         match (self.group.as_str(), self.kind.as_str()) {
             _ if self.is_crd() || self.is_namespace() => Stage::Foundations,
-            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Stage::Hooks,
+            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Stage::Webhooks,
             ("apps" | "batch" | "autoscaling", _) | ("", "Pod" | "ReplicationController") => Stage::Workloads,
             _ if self.is_built_in() => Stage::Configuration,
             _ => Stage::CustomResources,
@@ -120,7 +120,7 @@ mod tests {
             ("ClusterRole.rbac.authorization.k8s.io", Stage::Configuration, true),
             ("Job.batch", Stage::Workloads, false),
             ("Gateway.gateway.networking.k8s.io", Stage::CustomResources, false),
-            ("APIService.apiregistration.k8s.io", Stage::Hooks, true),
+            ("APIService.apiregistration.k8s.io", Stage::Webhooks, true),
         ] {
             let kind = GroupKind::parse(kind);
             assert_eq!((kind.stage(), kind.is_known_cluster_scoped()), (stage, cluster_scoped), "{kind}");

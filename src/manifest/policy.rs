@@ -58,6 +58,11 @@ impl Policy {
     }
 }
 
+/// An object's wave. On a live object, a malformed annotation counts as none.
+pub(crate) fn wave(object: &Value) -> i32 {
+    object.annotation(WAVE).and_then(|wave| wave.parse().ok()).unwrap_or_default()
+}
+
 /// Whether an object must never be deleted. On a live object, any value but "false" errs on the safe side.
 pub(crate) fn is_kept(object: &Value) -> bool {
     object.annotation(KEEP).map_or_else(|| object.group_kind().holds_data(), |keep| keep != "false")

@@ -40,6 +40,8 @@ pub(crate) struct Package {
     pub unmet_requirement: Option<String>,
     pub default_namespace: Option<String>,
     pub allow_empty: bool,
+    /// Whether a template may read the parent's labels or annotations.
+    pub reads_parent_metadata: bool,
     pub patches: Vec<Patch>,
     /// As it is written.
     pub values_schema: Option<Value>,
@@ -114,7 +116,8 @@ impl Package {
         let texts =
             sources.filter_map(|(path, bytes)| Some((path.clone(), problems.note(manifest::text(path, bytes))?)));
         let names = child_templates(&mut package.conditions, &mut package.observed_state);
-        let texts = texts.chain(names.map(|(name, text)| (name, text.as_str()))).collect();
+        let texts: Vec<_> = texts.chain(names.map(|(name, text)| (name, text.as_str()))).collect();
+        package.reads_parent_metadata = texts.iter().any(|(_, text)| may_read_parent_metadata(text));
         match Templates::compile(texts, package.values_schema.as_ref()) {
             Ok(templates) => package.templates = templates,
             Err(errors) => problems.0.extend(errors),
@@ -137,6 +140,16 @@ impl Part {
         let compact = |Manifest { object, line, .. }| (line, object.to_string().into());
         Ok(Self::Plain(path, manifests.into_iter().map(compact).collect()))
     }
+}
+
+/// Errs towards yes: any use of the word `parent` counts, unless one of the fields that cannot change follows.
+fn may_read_parent_metadata(template: &str) -> bool {
+    let is_name_part = |c: char| c.is_alphanumeric() || c == '_';
+    template.match_indices("parent").any(|(start, word)| {
+        let (before, after) = (&template[..start], &template[start + word.len()..]);
+        let is_word = !before.ends_with(is_name_part) && !after.starts_with(is_name_part);
+        is_word && !after.starts_with(".name") && !after.starts_with(".kind")
+    })
 }
 
 fn data_files(files: &Files) -> tera::Value {

@@ -1,7 +1,7 @@
 //! Finds the fields of a live object that are no longer as they were applied.
 //!
 //! Values alone cannot tell: the API server rewrites `0.5` to `500m`, and webhooks rewrite anything. But whoever
-//! changes or removes a field takes it out of our `managedFields` entry, which rewriting does not. So a wanted field
+//! changes or removes a field takes it out of our `managedFields` entry, which rewriting does not. So a desired field
 //! has drifted if we no longer own it. Values are compared only where that entry is blind.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -35,10 +35,10 @@ struct Search<'a> {
     hasher: DefaultHasher,
 }
 
-pub(super) fn find(wanted: &Value, live: &Value) -> Option<Drift> {
+pub(super) fn find(desired: &Value, live: &Value) -> Option<Drift> {
     let owned = Entry::ours(live).map_or(Fields::NONE, Entry::fields);
     let mut search = Search::default();
-    for (name, value) in wanted.as_object()? {
+    for (name, value) in desired.as_object()? {
         search.path = vec![Segment::Field(name)];
         match name.as_str() {
             // Identity is never owned, and a status is dropped where it is a subresource.
@@ -50,7 +50,7 @@ pub(super) fn find(wanted: &Value, live: &Value) -> Option<Drift> {
         }
     }
     // A count that was applied as an autoscaler had it is ours, and yet not the manifest's.
-    let (count, live_count) = (&wanted["spec"]["replicas"], &live["spec"]["replicas"]);
+    let (count, live_count) = (&desired["spec"]["replicas"], &live["spec"]["replicas"]);
     if count.is_i64() && live_count.is_i64() && count != live_count {
         search.path = vec![Segment::Field("spec"), Segment::Field("replicas")];
         search.differs(live_count);
@@ -66,18 +66,18 @@ pub(super) fn find(wanted: &Value, live: &Value) -> Option<Drift> {
     };
     let writer = Entry::all(live).filter(|entry| entry.manager() != FIELD_MANAGER).find(holds);
     Some(Drift {
-        field: spell(&path),
+        field: format_path(&path),
         writer: writer.map(|entry| entry.manager().to_owned()),
         fingerprint: search.hasher.finish(),
     })
 }
 
 impl<'a> Search<'a> {
-    fn compare(&mut self, wanted: &'a Value, live: &Value, owned: Fields<'_>) {
-        match wanted {
+    fn compare(&mut self, desired: &'a Value, live: &Value, owned: Fields<'_>) {
+        match desired {
             Value::Null => {}
             // An entry that has lost every field of a map looks like one that owns the map whole.
-            Value::Object(_) if owned.is_leaf() && contains(live, wanted) => {}
+            Value::Object(_) if owned.is_leaf() && contains(live, desired) => {}
             Value::Object(map) => {
                 for (name, value) in map {
                     if matches!((&self.path[..], name.as_str()), ([Segment::Field("metadata")], "name" | "namespace")) {
@@ -97,18 +97,18 @@ impl<'a> Search<'a> {
                     self.path.pop();
                 }
             }
-            _ if owned.exists() || (is_empty(wanted) && is_empty(live)) => {}
+            _ if owned.exists() || (is_empty(desired) && is_empty(live)) => {}
             _ => self.differs(live),
         }
     }
 
     fn differs(&mut self, live: &Value) {
-        (spell(&self.path), live).hash(&mut self.hasher);
+        (format_path(&self.path), live).hash(&mut self.hasher);
         self.first.get_or_insert_with(|| self.path.clone());
     }
 }
 
-fn spell(path: &[Segment<'_>]) -> String {
+fn format_path(path: &[Segment<'_>]) -> String {
     let segment = |segment: &Segment<'_>| match segment {
         Segment::Field(name) => format!("/{}", name.replace('~', "~0").replace('/', "~1")),
         Segment::Item(index, item) => {
@@ -130,15 +130,15 @@ fn is_empty(value: &Value) -> bool {
     }
 }
 
-fn contains(live: &Value, wanted: &Value) -> bool {
-    match (live, wanted) {
+fn contains(live: &Value, desired: &Value) -> bool {
+    match (live, desired) {
         (_, Value::Null) => true,
-        (Value::Null, _) => is_empty(wanted),
+        (Value::Null, _) => is_empty(desired),
         (_, Value::Object(map)) => map.iter().all(|(name, value)| contains(&live[name], value)),
-        (Value::Array(live), Value::Array(wanted)) => {
-            live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| contains(live, wanted))
+        (Value::Array(live), Value::Array(desired)) => {
+            live.len() == desired.len() && live.iter().zip(desired).all(|(live, desired)| contains(live, desired))
         }
-        _ => live == wanted,
+        _ => live == desired,
     }
 }
 
@@ -148,20 +148,20 @@ mod tests {
     use crate::testing::yaml;
 
     /// The drift of `spec`, where we own `ours` of it and kubectl owns `theirs`.
-    fn drift(wanted: &str, live: &str, ours: &str, theirs: &str) -> Option<String> {
+    fn drift(desired: &str, live: &str, ours: &str, theirs: &str) -> Option<String> {
         let managers = format!(
             "[{{manager: rollcall, operation: Apply, fieldsV1: {{'f:spec': {ours}}}}},
               {{manager: kubectl, operation: Update, fieldsV1: {{'f:spec': {theirs}}}}}]"
         );
         let live = yaml(&format!("{{metadata: {{name: a, managedFields: {managers}}}, spec: {live}}}"));
-        let drift = find(&yaml(&format!("{{metadata: {{name: a}}, spec: {wanted}}}")), &live)?;
+        let drift = find(&yaml(&format!("{{metadata: {{name: a}}, spec: {desired}}}")), &live)?;
         Some(format!("{} {}", drift.field, drift.writer.unwrap_or_default()))
     }
 
     #[test]
     fn ownership_tells_a_rewrite_from_an_edit() {
         const PORT: &str = r#"{'f:p': {'k:{"port":80,"protocol":"TCP"}': {.: {}, 'f:port': {}}}}"#;
-        for (wanted, live, ours, theirs, expected) in [
+        for (desired, live, ours, theirs, expected) in [
             ("{cpu: 0.5}", "{cpu: 500m, extra: 1}", "{'f:cpu': {}}", "{'f:extra': {}}", None),
             ("{a: 1, b: 1}", "{a: 1, b: 2}", "{'f:a': {}}", "{'f:b': {}}", Some("/spec/b kubectl")),
             ("{replicas: 1}", "{replicas: 3}", "{'f:replicas': {}}", "null", Some("/spec/replicas ")),
@@ -173,7 +173,7 @@ mod tests {
             ("{p: [{port: 80}]}", "{p: [{port: 9}, {port: 80, protocol: TCP}]}", PORT, "null", None),
             ("{p: [{port: 80}, {port: 81}]}", "{p: [{port: 80}]}", PORT, "null", Some("/spec/p/1/port ")),
         ] {
-            assert_eq!(drift(wanted, live, ours, theirs).as_deref(), expected, "{wanted} against {live}");
+            assert_eq!(drift(desired, live, ours, theirs).as_deref(), expected, "{desired} against {live}");
         }
     }
 
@@ -185,11 +185,11 @@ mod tests {
                   metadata: {{managedFields: [{{manager: rollcall, operation: Apply, fieldsV1: {{'f:data': {{'f:k': {{}}}}}}}}]}}}}"
             ))
         };
-        let wanted = yaml("{data: {k: eA==}}");
-        assert_eq!(find(&wanted, &secret("eA==")), None);
+        let desired = yaml("{data: {k: eA==}}");
+        assert_eq!(find(&desired, &secret("eA==")), None);
         assert_ne!(
-            find(&wanted, &secret("eQ==")).unwrap().fingerprint,
-            find(&wanted, &secret("eg==")).unwrap().fingerprint
+            find(&desired, &secret("eQ==")).unwrap().fingerprint,
+            find(&desired, &secret("eg==")).unwrap().fingerprint
         );
     }
 }

@@ -1,21 +1,28 @@
-//! From what is wanted and what is live to what must be done.
+//! Rules about single objects: who owns one, whether it has drifted, what to write to it, and what deleting it does.
 
 mod applyset;
-mod clash;
+pub(crate) mod cascade;
+mod desired;
 mod drift;
+mod exclusive;
 mod fields;
 mod ownership;
+mod references;
 mod removal;
 mod rights;
+mod shard;
 mod step;
-mod wanted;
 mod yields;
 
 pub(crate) use applyset::{ApplySet, Inventory, PART_OF};
-pub(crate) use clash::clearance;
+pub(crate) use desired::{Desired, place};
 pub(crate) use drift::Drift;
-pub(crate) use removal::{Fate, fate, release_patch, removal_order, takes_along};
+pub(crate) use exclusive::clearing_patch;
+pub(crate) use references::{ForwardReference, Need, forward_references};
+pub(crate) use removal::{
+    PruneAction, contains_any, prune_action, prune_action_of_recorded, release_patch, removal_order,
+};
 pub(crate) use rights::Rights;
-pub(crate) use step::{Situation, Step, step, tolerance};
-pub(crate) use wanted::{Wanted, place};
-pub(crate) use yields::{replicas_in_question, scale_target};
+pub(crate) use shard::Shard;
+pub(crate) use step::{Step, StepContext, remaining_drift, step};
+pub(crate) use yields::{may_change_replicas, scale_target};

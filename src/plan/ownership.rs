@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::fields::Entry;
-use super::{ApplySet, PART_OF, Situation};
+use super::{ApplySet, PART_OF, StepContext};
 use crate::api::FIELD_MANAGER;
 use crate::manifest::policy::OWNER;
 use crate::manifest::{Object, ObjectId};
@@ -13,7 +13,7 @@ const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Claim {
+pub(super) enum Ownership {
     /// We have applied it.
     Ours,
     /// It is to be ours, and others' field managers have yet to be replaced.
@@ -22,41 +22,42 @@ pub(super) enum Claim {
     Foreign(String),
 }
 
-/// Whose the object is that has the name of a wanted child.
-pub(super) fn claim(live: &Value, situation: &Situation<'_>) -> Claim {
-    let Situation { set, adopt, .. } = *situation;
+/// Whose the object is that has the name of a desired child.
+pub(super) fn ownership(live: &Value, context: &StepContext<'_>) -> Ownership {
+    let StepContext { set, adopt, .. } = *context;
     let applied_by_rollcall = Entry::ours(live).is_some();
     let controller = live["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true);
     let is_ours = match live.annotation(OWNER) {
         Some(owner) => owner == set.owner,
         // Someone stripped our marks.
-        None => applied_by_rollcall && live.label(PART_OF).map_or(situation.applied_before, |id| id == set.id),
+        None => applied_by_rollcall && live.label(PART_OF).map_or(context.applied_before, |id| id == set.id),
     };
     if is_ours && applied_by_rollcall {
-        return Claim::Ours;
+        return Ownership::Ours;
     }
     let other = live.annotation(OWNER).and_then(ObjectId::decode).filter(|_| !is_ours);
-    if let Some(other) =
-        other.as_ref().filter(|other| live.label(PART_OF).is_some() && (situation.parent_exists)(other))
+    if let Some(other) = other.as_ref().filter(|other| live.label(PART_OF).is_some() && (context.parent_exists)(other))
     {
-        return Claim::Foreign(format!(
+        return Ownership::Foreign(format!(
             "belongs to {other}; remove it from one of the two, or have that one release it"
         ));
     }
     match controller {
-        Some(owner) if owner["uid"] == situation.parent_uid => Claim::Inherited,
+        Some(owner) if owner["uid"] == context.parent_uid => Ownership::Inherited,
         // An operator copies annotations to what it derives, and would fight for it.
-        Some(owner) => Claim::Foreign(format!(
+        Some(owner) => Ownership::Foreign(format!(
             "is controlled by {} {}; rename it in the package, or remove that owner reference",
             owner.kind(),
             owner["name"].as_str().unwrap_or_default()
         )),
-        None if is_ours || adopt => Claim::Inherited,
-        None => Claim::Foreign(format!("exists and {}; set `adopt: true` to take it over", provenance(live, other))),
+        None if is_ours || adopt => Ownership::Inherited,
+        None => {
+            Ownership::Foreign(format!("exists and {}; set `adopt: true` to take it over", describe_owner(live, other)))
+        }
     }
 }
 
-fn provenance(live: &Value, former_parent: Option<ObjectId>) -> String {
+fn describe_owner(live: &Value, former_parent: Option<ObjectId>) -> String {
     let writer = Entry::all(live).find(|entry| entry.subresource().is_empty());
     match (former_parent, live.annotation(HELM_RELEASE), writer) {
         (Some(parent), ..) => format!("was left by {parent}"),
@@ -68,12 +69,12 @@ fn provenance(live: &Value, former_parent: Option<ObjectId>) -> String {
 
 /// The merge patch that makes an object ours, before the first apply.
 ///
-/// Managers that own any of `wanted` lose their entries: while they co-owned a field, we could never remove it.
+/// Managers that own any of `desired` lose their entries: while they co-owned a field, we could never remove it.
 /// Their other fields stay as they are, so nothing restarts and nothing is lost. The entry of an earlier parent
 /// stays, so that the next apply removes what only that parent set.
-pub(super) fn takeover_patch(wanted: &Value, live: &Value, set: &ApplySet, parent_uid: &str) -> Value {
+pub(super) fn takeover_patch(desired: &Value, live: &Value, set: &ApplySet, parent_uid: &str) -> Value {
     let stays = |entry: &Entry<'_>| {
-        entry.manager() != FIELD_MANAGER && (!entry.subresource().is_empty() || !entry.fields().overlaps(wanted))
+        entry.manager() != FIELD_MANAGER && (!entry.subresource().is_empty() || !entry.fields().overlaps(desired))
     };
     // With no entry at all, the next apply would invent a manager that owns everything.
     let placeholder = json!({

@@ -1,4 +1,4 @@
-//! What becomes of a child that is no longer wanted.
+//! What becomes of a child that is no longer desired.
 
 use std::cmp::Reverse;
 
@@ -7,35 +7,53 @@ use serde_json::{Value, json};
 use super::fields::Entry;
 use super::{ApplySet, PART_OF};
 use crate::manifest::kinds::Stage;
-use crate::manifest::policy::{self, OWNER, WAVE};
+use crate::manifest::policy::{self, OWNER};
 use crate::manifest::{Object, ObjectId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fate {
+pub(crate) enum PruneAction {
     Delete,
-    /// It stays, and leaves the set.
+    /// It stays in the cluster, and stops being a child.
     Release,
-    /// It is ours, but marked to be ignored.
+    /// It is ours, but annotated to be ignored.
     Leave,
 }
 
-/// None if we did not apply `live`, whatever marks were copied to it.
-pub(crate) fn fate(live: &Value, set: &ApplySet) -> Option<Fate> {
+/// None unless this parent applied `live`. Labels and annotations can be copied, so the field manager must match too.
+pub(crate) fn prune_action(live: &Value, set: &ApplySet) -> Option<PruneAction> {
     let marked = live.label(PART_OF) == Some(&set.id) && live.annotation(OWNER) == Some(&set.owner);
-    (marked && Entry::ours(live).is_some()).then(|| match () {
-        () if policy::is_ignored(live) => Fate::Leave,
-        () if policy::is_kept(live) => Fate::Release,
-        () => Fate::Delete,
+    action_if_applied(live).filter(|_| marked)
+}
+
+/// Like [`prune_action`], for an object that is on record as a child. It may have lost one of its two marks.
+pub(crate) fn prune_action_of_recorded(live: &Value, set: &ApplySet) -> Option<PruneAction> {
+    let marks = [live.label(PART_OF).map(|id| id == set.id), live.annotation(OWNER).map(|owner| owner == set.owner)];
+    action_if_applied(live).filter(|_| marks.contains(&Some(true)) && !marks.contains(&Some(false)))
+}
+
+fn action_if_applied(live: &Value) -> Option<PruneAction> {
+    Entry::ours(live).map(|_| match () {
+        () if policy::is_ignored(live) => PruneAction::Leave,
+        () if policy::is_kept(live) => PruneAction::Release,
+        () => PruneAction::Delete,
     })
 }
 
-/// The owner annotation stays, so that the same parent can take the object back.
-pub(crate) fn release_patch(live: &Value) -> Value {
-    json!({"metadata": {"resourceVersion": live.meta("resourceVersion"), "labels": {PART_OF: null}}})
+/// The merge patch that releases a child. The owner annotation stays, so that the same parent can take it back.
+///
+/// Owner references to its siblings go: the garbage collector would delete it with them.
+pub(crate) fn release_patch(live: &Value, is_sibling: impl Fn(&str) -> bool) -> Value {
+    let mut patch = json!({"metadata": {"resourceVersion": live.meta("resourceVersion"), "labels": {PART_OF: null}}});
+    let owners = live["metadata"]["ownerReferences"].items();
+    let others: Vec<&Value> = owners.iter().filter(|owner| !owner["uid"].as_str().is_some_and(&is_sibling)).collect();
+    if others.len() < owners.len() {
+        patch["metadata"]["ownerReferences"] = json!(others);
+    }
+    patch
 }
 
-/// Whether deleting `live` would delete one of the objects that are to stay. Some of those are known without a group.
-pub(crate) fn takes_along(live: &Value, staying: &[ObjectId]) -> bool {
+/// Whether `live` is the Namespace or the CRD of an object that must stay. Ids from `status.kept` have no group.
+pub(crate) fn contains_any(live: &Value, staying: &[ObjectId]) -> bool {
     let (kind, spec) = (live.group_kind(), &live["spec"]);
     let defines = |id: &ObjectId| {
         spec["names"]["kind"] == *id.kind.kind && (id.kind.group.is_empty() || spec["group"] == *id.kind.group)
@@ -51,7 +69,7 @@ pub(crate) fn takes_along(live: &Value, staying: &[ObjectId]) -> bool {
 /// Namespaces and CRDs go last, because they take other objects along.
 pub(crate) fn removal_order(live: &Value) -> impl Ord + Copy + Send + use<> {
     let stage = live.group_kind().stage();
-    let wave: i32 = live.annotation(WAVE).and_then(|wave| wave.parse().ok()).unwrap_or_default();
+    let wave = policy::wave(live);
     let tier = if stage == Stage::Workloads { Stage::Configuration } else { stage };
     let storage = ["PersistentVolumeClaim", "PersistentVolume"].iter().position(|kind| live.is("", kind));
     (Reverse(tier), storage, Reverse((wave, stage)))
@@ -60,26 +78,50 @@ pub(crate) fn removal_order(live: &Value) -> impl Ord + Copy + Send + use<> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::wanted::tests::{set, wanted};
+    use crate::plan::desired::tests::{desired, set};
     use crate::testing::yaml;
 
     #[test]
     fn only_what_we_applied_is_deleted() {
         let applied = |manifest: &str| {
-            let mut live = wanted(manifest).object();
+            let mut live = desired(manifest).object();
             live["metadata"]["managedFields"] = yaml("[{manager: rollcall, operation: Apply}]");
             live
         };
         let service = "{apiVersion: v1, kind: Service}";
-        assert_eq!(fate(&applied(service), &set("a")), Some(Fate::Delete));
-        assert_eq!(fate(&applied(service), &set("b")), None);
-        assert_eq!(fate(&wanted(service).object(), &set("a")), None);
-        assert_eq!(fate(&applied("{apiVersion: v1, kind: PersistentVolume}"), &set("a")), Some(Fate::Release));
+        assert_eq!(prune_action(&applied(service), &set("a")), Some(PruneAction::Delete));
+        assert_eq!(prune_action(&applied(service), &set("b")), None);
+        assert_eq!(prune_action(&desired(service).object(), &set("a")), None);
+        assert_eq!(
+            prune_action(&applied("{apiVersion: v1, kind: PersistentVolume}"), &set("a")),
+            Some(PruneAction::Release)
+        );
+    }
+
+    #[test]
+    fn a_recorded_child_may_lose_one_mark_but_not_both_and_may_not_have_another_parent_s() {
+        let set = set("a");
+        let (id, owner) = (Some(set.id.as_str()), Some(set.owner.as_str()));
+        for (label, annotation, is_ours) in [
+            (None, owner, true),
+            (id, None, true),
+            (None, None, false),
+            (id, Some("K/n/b"), false),
+            (Some("b"), owner, false),
+        ] {
+            let live = json!({"metadata": {
+                "labels": {PART_OF: label},
+                "annotations": {OWNER: annotation},
+                "managedFields": [{"manager": "rollcall", "operation": "Apply"}],
+            }});
+            assert_eq!(prune_action_of_recorded(&live, &set).is_some(), is_ours, "{live}");
+            assert_eq!(prune_action(&live, &set), None);
+        }
     }
 
     #[test]
     fn custom_resources_go_before_their_operator_and_later_waves_before_earlier() {
-        let object = |api_version: &str, kind: &str, wave: i32| json!({"apiVersion": api_version, "kind": kind, "metadata": {"annotations": {WAVE: wave.to_string()}}});
+        let object = |api_version: &str, kind: &str, wave: i32| json!({"apiVersion": api_version, "kind": kind, "metadata": {"annotations": {policy::WAVE: wave.to_string()}}});
         let order = [
             object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", 0),
             object("example.com/v1", "Database", 0),

@@ -1,16 +1,16 @@
-//! The next thing to do about one wanted child.
+//! The next thing to do about one desired child.
 
 use serde_json::{Value, json};
 
-use super::ownership::{Claim, claim, takeover_patch};
+use super::ownership::{Ownership, ownership, takeover_patch};
 use super::yields::{owns_replicas, yielded};
-use super::{ApplySet, Drift, PART_OF, Wanted, drift};
+use super::{ApplySet, Desired, Drift, PART_OF, drift};
 use crate::manifest::policy::{self, DIGEST, KEEP, OWNER};
 use crate::manifest::{Object, ObjectId};
 
 /// What the decision depends on besides the two objects.
 #[derive(Clone, Copy)]
-pub(crate) struct Situation<'a> {
+pub(crate) struct StepContext<'a> {
     pub set: &'a ApplySet,
     pub parent_uid: &'a str,
     pub adopt: bool,
@@ -18,13 +18,13 @@ pub(crate) struct Situation<'a> {
     pub applied_before: bool,
     pub autoscaled: bool,
     /// The fingerprint of drift that an apply did not remove, so that another would not either.
-    pub tolerated: Option<u64>,
+    pub tolerated_drift: Option<u64>,
     /// The labels without which the controller's watches do not see a child.
     pub watched_labels: &'a [String],
     pub parent_exists: &'a (dyn Fn(&ObjectId) -> bool + Sync),
 }
 
-impl Situation<'_> {
+impl StepContext<'_> {
     fn shard_labels(&self) -> impl Iterator<Item = &String> {
         self.watched_labels.iter().filter(|key| *key != PART_OF)
     }
@@ -49,81 +49,81 @@ pub(crate) enum Step {
     /// Send this merge patch, then decide again.
     TakeOver(Value),
     /// Send this merge patch, which restores our marks on an object that is never applied again.
-    Restamp(Value),
-    /// Send this merge patch, which brings it into the sight of its parent's new shard, then decide again.
+    RestoreMarks(Value),
+    /// Send this merge patch, which gives it the labels that its parent's new shard watches, then decide again.
     Move(Value),
 }
 
-/// `object` is `wanted.object()`.
-pub(crate) fn step(wanted: &Wanted, mut object: Value, live: Option<&Value>, situation: &Situation<'_>) -> Step {
+/// `object` is `desired.object()`.
+pub(crate) fn step(desired: &Desired, mut object: Value, live: Option<&Value>, context: &StepContext<'_>) -> Step {
     let Some(live) = live else {
         // No object has this version, and an apply ignores it when it creates one.
         object.set_meta("resourceVersion", "1");
         return Step::Create(object);
     };
-    match claim(live, situation) {
+    match ownership(live, context) {
         _ if live.is_terminating() => return Step::AwaitDeletion,
-        Claim::Foreign(_) if wanted.id.kind.is_namespace() => return Step::Share,
-        Claim::Foreign(message) => return Step::Refuse(message),
+        Ownership::Foreign(_) if desired.id.kind.is_namespace() => return Step::Share,
+        Ownership::Foreign(message) => return Step::Refuse(message),
         _ if policy::is_ignored(live) => return Step::Share,
-        Claim::Inherited => {
-            let ours = without_yields(wanted, object, live, situation);
-            return Step::TakeOver(takeover_patch(&ours, live, situation.set, situation.parent_uid));
+        Ownership::Inherited => {
+            let ours = without_yields(desired, object, live, context);
+            return Step::TakeOver(takeover_patch(&ours, live, context.set, context.parent_uid));
         }
         // A move between shards is neither in the digest nor drift, and the new shard's watch needs the labels.
-        Claim::Ours if situation.shard_labels().any(|key| object.label(key) != live.label(key)) => {
-            return marks(&object, live, situation).map_or(Step::Nothing, Step::Move);
+        Ownership::Ours if context.shard_labels().any(|key| object.label(key) != live.label(key)) => {
+            return marks(&object, live, context).map_or(Step::Nothing, Step::Move);
         }
-        Claim::Ours if wanted.policy.apply_once => {
-            return marks(&object, live, situation).map_or(Step::Nothing, Step::Restamp);
+        Ownership::Ours if desired.policy.apply_once => {
+            return marks(&object, live, context).map_or(Step::Nothing, Step::RestoreMarks);
         }
-        Claim::Ours => {}
+        Ownership::Ours => {}
     }
-    if live.annotation(DIGEST) != Some(&wanted.digest) {
-        return Step::Update(with_yields(wanted, object, live, situation));
+    if live.annotation(DIGEST) != Some(&desired.digest) {
+        return Step::Update(with_yields(desired, object, live, context));
     }
-    match drifted(wanted, object, live, situation) {
-        Some(drift) if Some(drift.fingerprint) != situation.tolerated => {
-            Step::Repair(with_yields(wanted, wanted.object(), live, situation), drift)
+    match drifted(desired, object, live, context) {
+        Some(drift) if Some(drift.fingerprint) != context.tolerated_drift => {
+            Step::Repair(with_yields(desired, desired.object(), live, context), drift)
         }
         _ => Step::Nothing,
     }
 }
 
-/// What to tolerate from now on, given the answer to an apply.
-pub(crate) fn tolerance(wanted: &Wanted, applied: &Value, situation: &Situation<'_>) -> Option<u64> {
-    drifted(wanted, wanted.object(), applied, situation).map(|drift| drift.fingerprint)
+/// The fingerprint of any drift that is still there in the answer to an apply, as when a webhook removes a field.
+pub(crate) fn remaining_drift(desired: &Desired, applied: &Value, context: &StepContext<'_>) -> Option<u64> {
+    drifted(desired, desired.object(), applied, context).map(|drift| drift.fingerprint)
 }
 
-fn drifted(wanted: &Wanted, object: Value, live: &Value, situation: &Situation<'_>) -> Option<Drift> {
-    let mut ours = without_yields(wanted, object, live, situation);
+fn drifted(desired: &Desired, object: Value, live: &Value, context: &StepContext<'_>) -> Option<Drift> {
+    let mut ours = without_yields(desired, object, live, context);
     // The patch that moves a child takes these out of our apply's fields, so only their values count.
-    for key in situation.shard_labels() {
+    for key in context.shard_labels() {
         ours.map_at(&["metadata", "labels"]).remove(key);
     }
     drift::find(&ours, live)
 }
 
-fn without_yields(wanted: &Wanted, mut object: Value, live: &Value, situation: &Situation<'_>) -> Value {
-    yielded(wanted, live, situation.autoscaled).iter().for_each(|path| path.remove(&mut object));
+fn without_yields(desired: &Desired, mut object: Value, live: &Value, context: &StepContext<'_>) -> Value {
+    yielded(desired, live, context.autoscaled).iter().for_each(|path| path.remove(&mut object));
     object
 }
 
-fn with_yields(wanted: &Wanted, mut object: Value, live: &Value, situation: &Situation<'_>) -> Value {
-    if situation.autoscaled && owns_replicas(live) {
+fn with_yields(desired: &Desired, mut object: Value, live: &Value, context: &StepContext<'_>) -> Value {
+    if context.autoscaled && owns_replicas(live) {
         // Even if the manifest has dropped the field, which would reset it to 1.
         object.map_at(&["spec"]).insert("replicas".to_owned(), Value::Null);
     }
-    yielded(wanted, live, situation.autoscaled).iter().for_each(|path| path.copy(live, &mut object));
+    yielded(desired, live, context.autoscaled).iter().for_each(|path| path.copy(live, &mut object));
     object.set_meta("uid", live.meta("uid"));
     object.set_meta("resourceVersion", live.meta("resourceVersion"));
     object
 }
 
 /// The merge patch that puts our marks right, if any is wrong.
-fn marks(object: &Value, live: &Value, situation: &Situation<'_>) -> Option<Value> {
+fn marks(object: &Value, live: &Value, context: &StepContext<'_>) -> Option<Value> {
     let mut patch = json!({"metadata": {"resourceVersion": live.meta("resourceVersion")}});
-    let labels = situation.watched_labels.iter().map(|key| ("labels", key.as_str()));
+    let labels = context.watched_labels.iter().map(|key| ("labels", key.as_str()));
     let mut changed = false;
     for (map, key) in labels.chain([("annotations", OWNER), ("annotations", KEEP)]) {
         let value = &object["metadata"][map][key];
@@ -138,27 +138,27 @@ fn marks(object: &Value, live: &Value, situation: &Situation<'_>) -> Option<Valu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::wanted::tests::{set, wanted};
+    use crate::plan::desired::tests::{desired, set};
     use crate::testing::yaml;
 
     const OURS: &str =
         "managedFields: [{manager: rollcall, operation: Apply, fieldsV1: {'f:spec': {'f:replicas': {}}}}]";
 
     fn decide(manifest: &str, metadata: &str, adopt: bool, autoscaled: bool) -> Step {
-        let (wanted, set) = (wanted(manifest), set("a"));
+        let (desired, set) = (desired(manifest), set("a"));
         let metadata = metadata.replace("ME", &set.owner).replace("PEER", "AddonRelease.rollcall.dev/n/peer");
         let live = yaml(&format!("{{metadata: {{uid: u, {metadata}}}, spec: {{replicas: 7}}}}"));
-        let situation = Situation {
+        let context = StepContext {
             set: &set,
             parent_uid: "p",
             adopt,
             applied_before: false,
             autoscaled,
-            tolerated: None,
+            tolerated_drift: None,
             watched_labels: &[PART_OF.to_owned()],
             parent_exists: &|parent| parent.name == "peer",
         };
-        step(&wanted, wanted.object(), Some(&live), &situation)
+        step(&desired, desired.object(), Some(&live), &context)
     }
 
     #[test]

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::Wanted;
+use super::Desired;
 use super::fields::Entry;
 use crate::api::FIELD_MANAGER;
 use crate::manifest::path::FieldPath;
@@ -13,17 +13,17 @@ use crate::manifest::{GroupKind, Object, ObjectId};
 const CA_BUNDLES: [&str; 3] =
     ["/webhooks/*/clientConfig/caBundle", "/spec/conversion/webhook/clientConfig/caBundle", "/spec/caBundle"];
 
-pub(super) fn yielded(wanted: &Wanted, live: &Value, autoscaled: bool) -> Vec<FieldPath> {
-    let injected = wanted.body().contains("caBundle")
+pub(super) fn yielded(desired: &Desired, live: &Value, autoscaled: bool) -> Vec<FieldPath> {
+    let injected = desired.body().contains("caBundle")
         && Entry::all(live).any(|entry| entry.manager() != FIELD_MANAGER && entry.fields().mentions("caBundle"));
     let paths = CA_BUNDLES.into_iter().filter(|_| injected).chain(autoscaled.then_some("/spec/replicas"));
-    paths.filter_map(|path| FieldPath::parse(path).ok()).chain(wanted.policy.ignored_fields.iter().cloned()).collect()
+    paths.filter_map(|path| FieldPath::parse(path).ok()).chain(desired.policy.ignored_fields.iter().cloned()).collect()
 }
 
-/// Whether applying `wanted` could change or reclaim the replica count, so that it matters if an autoscaler has it.
-pub(crate) fn replicas_in_question(wanted: &Value, live: &Value) -> bool {
-    let (wanted, count) = (&wanted["spec"]["replicas"], &live["spec"]["replicas"]);
-    count.is_number() && if owns_replicas(live) { wanted != count } else { !wanted.is_null() }
+/// Whether applying `desired` could change or reclaim the replica count, so that it matters if an autoscaler has it.
+pub(crate) fn may_change_replicas(desired: &Value, live: &Value) -> bool {
+    let (desired, count) = (&desired["spec"]["replicas"], &live["spec"]["replicas"]);
+    count.is_number() && if owns_replicas(live) { desired != count } else { !desired.is_null() }
 }
 
 pub(super) fn owns_replicas(live: &Value) -> bool {

@@ -7,9 +7,10 @@ use super::message::{clip, first_lines};
 use crate::api::bundle::{BundleStatus, OfferedVersion, ParentCounts};
 use crate::api::parent::Choice;
 use crate::api::{Condition, READY, ROLLED_OUT};
+use crate::manifest::ObjectId;
 use crate::package::Repository;
 
-pub(crate) struct Findings<'a> {
+pub(crate) struct BundleObservation<'a> {
     pub generation: i64,
     pub repository: Option<&'a Repository>,
     /// Why the source did not load, and whether it is merely unreachable.
@@ -17,34 +18,36 @@ pub(crate) struct Findings<'a> {
     /// A reason and a message.
     pub kind_problem: Option<(&'static str, String)>,
     /// None if not every parent can be seen.
-    pub followers: Option<Vec<Follower<'a>>>,
+    pub parents: Option<Vec<ParentSummary<'a>>>,
     pub deleting: bool,
 }
 
 /// A parent, as its bundle sees it.
-pub(crate) struct Follower<'a> {
+pub(crate) struct ParentSummary<'a> {
+    /// Its encoded id.
+    pub key: &'a str,
     pub choice: &'a Choice,
     /// The revision in its status, if that is of its present generation.
     pub revision: Option<&'a str>,
     pub ready: bool,
 }
 
-pub(crate) fn fold(findings: Findings<'_>, previous: &BundleStatus, now: Timestamp) -> BundleStatus {
-    let mut status = match (findings.repository, &findings.error) {
+pub(crate) fn fold(observation: BundleObservation<'_>, previous: &BundleStatus, now: Timestamp) -> BundleStatus {
+    let mut status = match (observation.repository, &observation.error) {
         (Some(repository), _) => contents(repository),
         // After a restart in an outage, the status is the only record of what was offered.
         (None, Some((true, _))) => previous.clone(),
         (None, _) => BundleStatus::default(),
     };
-    status.observed_generation = findings.generation;
-    let ready = ready(&findings, &status);
-    status.parents = findings.followers.as_deref().map(|followers| count(followers, &status));
-    let rolled_out = status.parents.map(|counts| rolled_out(counts, &findings));
+    status.observed_generation = observation.generation;
+    let ready = ready(&observation, &status);
+    status.parents = observation.parents.as_deref().map(|parents| count(parents, &status));
+    let rolled_out = status.parents.map(|counts| rolled_out(counts, &observation));
     status.parents = status.parents.or(previous.parents);
 
     let ours = std::iter::once(ready).chain(rolled_out);
     status.conditions =
-        ours.map(|condition| condition.stamped(findings.generation, &previous.conditions, now)).collect();
+        ours.map(|condition| condition.stamped(observation.generation, &previous.conditions, now)).collect();
     let others = previous.conditions.iter().filter(|old| Condition::find(&status.conditions, &old.type_).is_none());
     status.conditions.extend(others.cloned().collect::<Vec<_>>());
     status
@@ -78,8 +81,8 @@ fn contents(repository: &Repository) -> BundleStatus {
     }
 }
 
-fn ready(findings: &Findings<'_>, status: &BundleStatus) -> Condition {
-    let (reason, message) = match (&findings.error, &findings.kind_problem) {
+fn ready(observation: &BundleObservation<'_>, status: &BundleStatus) -> Condition {
+    let (reason, message) = match (&observation.error, &observation.kind_problem) {
         (Some((true, why)), _) if status.revision.is_empty() => ("SourceUnreachable", why.clone()),
         (Some((true, why)), _) => ("SourceUnreachable", format!("{why}; parents stay on the last good revision")),
         (Some((false, why)), _) => ("SourceInvalid", why.clone()),
@@ -90,9 +93,9 @@ fn ready(findings: &Findings<'_>, status: &BundleStatus) -> Condition {
     Condition::new(READY, false, reason, clip(&message, 32_000))
 }
 
-fn count(followers: &[Follower<'_>], status: &BundleStatus) -> ParentCounts {
+fn count(parents: &[ParentSummary<'_>], status: &BundleStatus) -> ParentCounts {
     let mut counts = ParentCounts::default();
-    for Follower { choice, revision, ready } in followers {
+    for ParentSummary { choice, revision, ready, .. } in parents {
         let updated = status
             .offer(choice.version(), choice.channel())
             .is_some_and(|offered| Some(&*offered.revision) == *revision);
@@ -103,17 +106,26 @@ fn count(followers: &[Follower<'_>], status: &BundleStatus) -> ParentCounts {
     counts
 }
 
-fn rolled_out(ParentCounts { total, updated, ready }: ParentCounts, findings: &Findings<'_>) -> Condition {
+fn rolled_out(ParentCounts { total, updated, ready }: ParentCounts, observation: &BundleObservation<'_>) -> Condition {
     let not = |reason, message: String| Condition::new(ROLLED_OUT, false, reason, message);
-    match &findings.kind_problem {
-        _ if findings.deleting => not("InUse", format!("the bundle is deleted once its parents are: {total} left")),
-        _ if findings.error.is_some() => not("SourceNotReady", "what the source now offers is not known".to_owned()),
+    match &observation.kind_problem {
+        _ if observation.deleting => not("InUse", format!("the bundle is deleted once its parents are: {total} left")),
+        _ if observation.error.is_some() => not("SourceNotReady", "what the source now offers is not known".to_owned()),
         Some((reason, why)) => not(reason, clip(why, 32_000)),
         None if ready < total => {
-            not("Progressing", format!("{ready} of {total} parents are Ready on it, and {updated} updated"))
+            let unreported = unreported(observation.parents.as_deref().unwrap_or_default());
+            not("Progressing", format!("{ready} of {total} parents are Ready on it, and {updated} updated{unreported}"))
         }
         None => Condition::new(ROLLED_OUT, true, "RolledOut", format!("{ready} of {total} parents are Ready on it")),
     }
+}
+
+/// Names a parent whose present spec has no status. If that lasts, no shard's selector matches it.
+fn unreported(parents: &[ParentSummary<'_>]) -> String {
+    let keys = Vec::from_iter(parents.iter().filter(|parent| parent.revision.is_none()).map(|parent| parent.key));
+    let Some(first) = keys.iter().min().and_then(|key| ObjectId::decode(key)) else { return String::new() };
+    let more = if keys.len() > 1 { format!(" and {} more", keys.len() - 1) } else { String::new() };
+    format!("; no controller has reported on {first}{more}")
 }
 
 #[cfg(test)]
@@ -148,16 +160,16 @@ mod tests {
             (None, false, None, (0, 0, false)),
             (Some(offered), true, Some((true, "down".to_owned())), (1, 1, false)),
         ] {
-            let followers = Some(vec![Follower { choice: &choice, revision, ready }]);
-            let findings = Findings {
+            let parents = Some(vec![ParentSummary { key: "K/n/a", choice: &choice, revision, ready }]);
+            let observation = BundleObservation {
                 generation: 1,
                 repository: Some(&repository),
                 error,
                 kind_problem: None,
-                followers,
+                parents,
                 deleting: false,
             };
-            let status = fold(findings, &BundleStatus::default(), Timestamp::UNIX_EPOCH);
+            let status = fold(observation, &BundleStatus::default(), Timestamp::UNIX_EPOCH);
             let counts = status.parents.unwrap();
             assert_eq!((counts.updated, counts.ready, status.conditions[1].is_true()), expected);
         }

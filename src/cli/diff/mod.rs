@@ -1,6 +1,6 @@
 //! `rollcall diff`
 
-mod forecast;
+mod preview;
 mod redact;
 
 use std::path::PathBuf;
@@ -13,9 +13,9 @@ use super::Outcome;
 use super::output::{self, inert, paint};
 use super::proposal::Flags;
 use super::show::count;
+use crate::apply::{Action, Effect, Preview};
 use crate::manifest::{ObjectId, to_yaml};
 use crate::status::mask::Mask;
-use forecast::{Action, Effect};
 
 /// Preview what a package or a parent would change in the cluster
 ///
@@ -66,12 +66,18 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let proposal = args.flags.propose(args.path.as_deref()).await?;
     proposal.check_rights()?;
     let mut mask = Mask::default();
-    let forecast = forecast::forecast(&proposal, &mut mask).await.map_err(|error| {
+    let Preview { mut effects, desired } = preview::preview(&proposal, &mut mask).await.map_err(|error| {
         let mut message = format!("{error:#}");
         mask.text(&mut message);
         anyhow::anyhow!(message)
     })?;
-    let entries: Vec<Entry> = forecast.effects.into_iter().map(|effect| entry(effect, &mask)).collect();
+    for Effect { before, after, .. } in &mut effects {
+        [before, after].into_iter().filter(|side| !side.is_null()).for_each(redact::remove_bookkeeping);
+    }
+    // A write that changes only Rollcall's own annotations is no change to show.
+    effects.retain(|effect| effect.action != Action::Change || effect.before != effect.after);
+    let changed = effects.iter().filter(|effect| !matches!(effect.action, Action::Prune | Action::Keep)).count();
+    let entries: Vec<Entry> = effects.into_iter().map(|effect| entry(effect, &mask)).collect();
     output::print(&match args.output {
         Format::Json => serde_json::to_string_pretty(&entries)? + "\n",
         format => entries.iter().map(|entry| text(entry, format)).collect(),
@@ -79,7 +85,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     if proposal.spec.settings.suspend && !entries.is_empty() {
         output::warn("the parent is suspended, so none of this happens until it is resumed");
     }
-    output::note(&tally(&entries, forecast.unchanged));
+    output::note(&tally(&entries, desired - changed));
     Ok(entries.is_empty().into())
 }
 
@@ -103,7 +109,7 @@ fn text(entry: &Entry, format: Format) -> String {
         Action::Recreate | Action::Prune | Action::Refused => output::BAD,
         Action::Change | Action::Adopt | Action::Keep => output::CAUTION,
     };
-    let action = paint(style.bold(), format_args!("{:8}", entry.action.word()));
+    let action = paint(style.bold(), format_args!("{:8}", word(entry.action)));
     let mut out = format!("{action} {}\n", paint(output::STRONG, inert(&entry.title)));
     let room = output::width().map_or(usize::MAX, |width| width.saturating_sub(9));
     for line in inert(&entry.message).lines().flat_map(|line| super::show::wrap(line, room)) {
@@ -124,6 +130,10 @@ fn text(entry: &Entry, format: Format) -> String {
     out
 }
 
+fn word(action: Action) -> String {
+    format!("{action:?}").to_lowercase()
+}
+
 fn tally(entries: &[Entry], unchanged: usize) -> String {
     let mut actions: Vec<Action> = entries.iter().map(|entry| entry.action).collect();
     if actions.is_empty() {
@@ -132,7 +142,7 @@ fn tally(entries: &[Entry], unchanged: usize) -> String {
     actions.sort();
     let parts = actions.chunk_by(PartialEq::eq).map(|same| match same[0] {
         Action::Refused => format!("{} refused", same.len()),
-        action => format!("{} to {}", same.len(), action.word()),
+        action => format!("{} to {}", same.len(), word(action)),
     });
     format!("{}, {unchanged} unchanged.", parts.collect::<Vec<_>>().join(", "))
 }

@@ -10,7 +10,7 @@ use crate::status::mask::Mask;
 const HIDDEN: &str = "***";
 
 /// Removes what the API server, kubectl and Rollcall write for themselves.
-pub(super) fn tidy(mut object: Value) -> Value {
+pub(super) fn remove_bookkeeping(object: &mut Value) {
     const BY_SERVER: [&str; 5] = ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"];
     // kubectl's copy of the manifest would show a Secret's data.
     const MARKS: [&str; 4] = [PART_OF, DIGEST, OWNER, "kubectl.kubernetes.io/last-applied-configuration"];
@@ -20,7 +20,6 @@ pub(super) fn tidy(mut object: Value) -> Value {
     }
     let is_empty = |value: &Value| value.as_object().is_some_and(|map| map.is_empty());
     object.map_at(&["metadata"]).retain(|key, value| !BY_SERVER.contains(&key.as_str()) && !is_empty(value));
-    object
 }
 
 /// Null stands for a side that does not exist. What differed still differs afterwards.
@@ -34,23 +33,24 @@ pub(super) fn redact(before: &mut Value, after: &mut Value, mask: &Mask) {
             }
         }
     }
-    conceal(before, after, mask);
+    mask_pair(before, after, mask);
 }
 
 /// A field that holds a secret now may hold an earlier one on the live object, which no mask knows.
-fn conceal(before: &mut Value, after: &mut Value, mask: &Mask) {
+fn mask_pair(before: &mut Value, after: &mut Value, mask: &Mask) {
     let mut absent = Value::Null;
     match (before, after) {
         (Value::Object(before), Value::Object(after)) => {
             before.iter_mut().filter(|(key, _)| !after.contains_key(*key)).for_each(|(_, old)| mask.value(old));
-            after.iter_mut().for_each(|(key, new)| conceal(before.get_mut(key).unwrap_or(&mut absent), new, mask));
+            after.iter_mut().for_each(|(key, new)| mask_pair(before.get_mut(key).unwrap_or(&mut absent), new, mask));
         }
         (Value::Array(before), Value::Array(after)) => {
             let mut unpaired: Vec<Option<&mut Value>> = before.iter_mut().map(Some).collect();
             for (index, new) in after.iter_mut().enumerate() {
-                let is_namesake = |old: &Option<&mut Value>| old.as_ref().is_some_and(|old| old["name"] == new["name"]);
-                let at = if new["name"].is_string() { unpaired.iter().position(is_namesake) } else { Some(index) };
-                conceal(at.and_then(|at| unpaired.get_mut(at)?.take()).unwrap_or(&mut absent), new, mask);
+                let has_same_name =
+                    |old: &Option<&mut Value>| old.as_ref().is_some_and(|old| old["name"] == new["name"]);
+                let at = if new["name"].is_string() { unpaired.iter().position(has_same_name) } else { Some(index) };
+                mask_pair(at.and_then(|at| unpaired.get_mut(at)?.take()).unwrap_or(&mut absent), new, mask);
             }
             unpaired.into_iter().flatten().for_each(|old| mask.value(old));
         }

@@ -149,7 +149,7 @@ impl Objects {
         let watch = self.watches.get(group);
         let parse = |raw: Raw| {
             // A watch that lags must not take us back in time.
-            watch.and_then(|watch| watch.store.learn(&raw));
+            watch.and_then(|watch| watch.store.cache_answer(&raw));
             Arc::new(resource.parse(&raw.text))
         };
         if members.len() >= LIST_FROM {

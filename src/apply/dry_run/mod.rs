@@ -1,0 +1,147 @@
+//! A reconcile in which the API server checks each write and stores none, to show what it would change.
+
+mod executor;
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Kinds, now, run};
+use crate::cluster::{Cluster, Discovery};
+use crate::manifest::{GroupKind, Object, ObjectId};
+use crate::plan::Desired;
+use crate::reconcile::{
+    ErrorKind, Goal, HealthRules, Outcome, Parent, ParentState, RefusalCause, RenderInputs, Requeue, Scheduler,
+};
+use crate::status::Child;
+use executor::{DryRun, overlay};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Action {
+    Create,
+    Change,
+    Adopt,
+    Recreate,
+    Prune,
+    Keep,
+    Refused,
+}
+
+/// What would happen to one object.
+pub(crate) struct Effect {
+    pub action: Action,
+    pub api_version: String,
+    pub id: ObjectId,
+    pub message: String,
+    /// Null where there is nothing to show.
+    pub before: Value,
+    pub after: Value,
+}
+
+impl Effect {
+    fn new(action: Action, object: &Value, message: impl Into<String>) -> Self {
+        let (api_version, id) = (object.api_version().to_owned(), object.id());
+        Self { action, api_version, id, message: message.into(), before: Value::Null, after: Value::Null }
+    }
+}
+
+pub(crate) struct Preview {
+    /// The desired children in their order, and then the former ones in the order of their removal.
+    pub effects: Vec<Effect>,
+    pub desired: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("cannot try {0}: {1}")]
+    Child(ObjectId, String),
+    #[error("cannot look for children of kind {0}: {1}")]
+    Kind(GroupKind, String),
+    #[error("the cluster changed while this was being tried; run this again")]
+    Changed,
+}
+
+/// What a reconcile of `parent` would do. `reader` has the user's rights, and `writer` the parent's if it can.
+pub(crate) async fn preview(
+    reader: &Cluster,
+    writer: &Cluster,
+    discovery: &Discovery,
+    parent: &Parent,
+    desired: Vec<Desired>,
+) -> Result<Preview, Error> {
+    let (mut state, mut requeue) = (ParentState::new(parent), Requeue::default());
+    state.begin(parent, now());
+    state.set_render(parent, RenderInputs::new("", &(), false), desired.clone(), HealthRules::default());
+    state.distrust_cache();
+    let kinds = Kinds::resolve(discovery, parent, &Vec::from_iter(&desired), state.inventory(), &[]).await;
+    let executor = DryRun::new(reader, writer, discovery, parent, kinds.map_err(|_| Error::Changed)?).await?;
+    let scheduler = Scheduler::new(parent, &mut state, &mut requeue, Goal::DryRun);
+    let Outcome::Observed(observation) = run(scheduler, &executor).await else { return Err(Error::Changed) };
+
+    let refusals: HashMap<_, _> = state.refusals().map(|(id, cause, message)| (id, (cause, message))).collect();
+    let mut effects = Vec::new();
+    for (child, observed) in desired.iter().zip(&observation.children) {
+        let object = child.object();
+        let effect = match (refusals.get(&child.id), executor.kinds.problem(&child.api_version, &child.id.kind)) {
+            (_, Some(_)) if has_crd(&desired, &child.id.kind) => Some(unchecked(object, "its CRD")),
+            (_, Some(problem)) => Some(Effect::new(Action::Refused, &object, problem)),
+            (Some((RefusalCause::Write(error), _)), _)
+                if error.kind == ErrorKind::NotFound && has_namespace(&desired, parent, &child.id) =>
+            {
+                Some(unchecked(object, "its namespace"))
+            }
+            (Some((cause, message)), _) => Some(refusal(cause, message, object, executor.live_object(&child.id))?),
+            (None, None) => {
+                executor.take_effect(&child.id).map_or_else(|| unwritten(&object, observed), |it| Ok(Some(it)))?
+            }
+        };
+        effects.extend(effect);
+    }
+    effects.extend(executor.into_removals()?);
+    Ok(Preview { effects, desired: desired.len() })
+}
+
+fn refusal(cause: &RefusalCause, message: &str, object: Value, live: Option<Value>) -> Result<Effect, Error> {
+    match cause {
+        RefusalCause::Read(_) => Err(Error::Child(object.id(), message.to_owned())),
+        RefusalCause::Immutable { fields, blocker } => {
+            let effect = Effect::new(
+                Action::Refused,
+                &object,
+                format!("{} cannot change{}", fields.join(", "), blocker.explain()),
+            );
+            let before = live.unwrap_or_default();
+            Ok(Effect { after: overlay(before.clone(), &object), before, ..effect })
+        }
+        RefusalCause::Foreign(_) | RefusalCause::Write(_) => Ok(Effect::new(Action::Refused, &object, message)),
+    }
+}
+
+/// The effect on a child to which nothing was written.
+fn unwritten(object: &Value, observed: &Child) -> Result<Option<Effect>, Error> {
+    match observed.verdict.health {
+        _ if observed.applied => Ok(None),
+        crate::health::Health::Terminating => {
+            Ok(Some(Effect::new(Action::Create, object, "once its deletion has ended")))
+        }
+        _ => Err(Error::Changed),
+    }
+}
+
+fn unchecked(object: Value, missing: &str) -> Effect {
+    let effect = Effect::new(Action::Create, &object, format!("not checked, as {missing} does not exist yet"));
+    Effect { after: object, ..effect }
+}
+
+fn has_crd(desired: &[Desired], kind: &GroupKind) -> bool {
+    let mut crds = desired.iter().filter(|child| child.id.kind.is_crd()).map(Desired::object);
+    crds.any(|crd| crd["spec"]["group"] == *kind.group && crd["spec"]["names"]["kind"] == *kind.kind)
+}
+
+/// Whether the child's namespace would be created first: by the package, or by `install` for a new parent.
+fn has_namespace(desired: &[Desired], parent: &Parent, child: &ObjectId) -> bool {
+    desired.iter().any(|other| other.id.kind.is_namespace() && other.id.name == child.namespace)
+        || (parent.object.meta("uid").is_empty() && parent.id().namespace == child.namespace)
+}

@@ -1,0 +1,41 @@
+//! Turns rendered objects into desired children, by what the cluster says of their kinds.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::cluster::Discovery;
+use crate::manifest::{self, Manifest, Object};
+use crate::plan::{self, Desired};
+use crate::reconcile::Parent;
+use crate::status::{Obstacle, Reason};
+
+/// The objects, each in its namespace and marked as the parent's, in the order in which they are applied.
+pub(crate) async fn prepare(
+    discovery: &Discovery,
+    parent: &Parent,
+    manifests: Vec<Manifest>,
+    default_namespace: &str,
+) -> Result<Vec<Desired>, Obstacle> {
+    let failed = |problem: manifest::Problem| Obstacle::new(Reason::RenderFailed, problem.to_string());
+    let (set, shard_labels) = (Arc::new(parent.set.clone()), parent.shard.labels_for_children(&parent.object));
+    let (mut children, mut ids) = (Vec::with_capacity(manifests.len()), HashSet::new());
+    for mut manifest in manifests {
+        manifest::require_name(&manifest).map_err(failed)?;
+        // A kind that is not served yet keeps the scope that the render guessed.
+        if let Ok(Some(resource)) = discovery.resolve(manifest.object.api_version(), manifest.object.kind()).await {
+            plan::place(&mut manifest.object, resource.namespaced, default_namespace);
+        }
+        let child = Desired::new(manifest.object.take(), &set, &shard_labels)
+            .map_err(|error| failed(manifest.problem(error)))?;
+        if child.id == set.parent {
+            return Err(failed(manifest.problem(format!("{} is the parent itself; give it another name", child.id))));
+        }
+        if !ids.insert(child.id.clone()) {
+            return Err(failed(manifest.problem(format!("{} is rendered twice; remove or rename one", child.id))));
+        }
+        children.push(child);
+    }
+    children.sort_by_cached_key(|child| (child.policy.wave, child.id.kind.stage()));
+    let out_of_reach = Vec::from_iter(children.iter().filter_map(|child| parent.check_reach(&child.id).err()));
+    if out_of_reach.is_empty() { Ok(children) } else { Err(Obstacle::with_messages(Reason::Forbidden, out_of_reach)) }
+}

@@ -1,0 +1,54 @@
+//! Renders the proposed parent, and reconciles it in a dry run.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+
+use crate::api::parent::ParentSpec;
+use crate::apply::{self, Preview, values};
+use crate::cli::output;
+use crate::cli::proposal::Proposal;
+use crate::cluster::{Cluster, Resource};
+use crate::manifest::Object;
+use crate::plan::Rights;
+use crate::reconcile::Parent;
+use crate::status::Obstacle;
+use crate::status::mask::Mask;
+
+/// Adds to `mask` what must not be shown, even if it fails.
+pub(super) async fn preview(proposal: &Proposal, mask: &mut Mask) -> anyhow::Result<Preview> {
+    let Proposal { cluster, discovery, parent, spec, .. } = proposal;
+    let failed = |obstacle: Obstacle| anyhow!(obstacle.messages.join("\n"));
+    // The live parent knows its children. The proposed spec says what they should become.
+    let parent = Parent::new(parent.live.as_ref().unwrap_or(&parent.wanted).clone(), spec.clone(), Arc::default());
+
+    let mut layers = Vec::new();
+    for source in &spec.settings.values_from {
+        layers.push(values::read(cluster, parent.id(), source, mask).await.map_err(|error| failed(error.obstacle))?);
+    }
+    // The live children hold what the present sources gave, which must be masked too.
+    let present = ParentSpec::of(&parent.object);
+    for source in present.iter().flat_map(|present| &present.settings.values_from) {
+        if !spec.settings.values_from.contains(source) {
+            values::read(cluster, parent.id(), source, mask).await.ok();
+        }
+    }
+    let rendered = proposal.render(layers)?;
+    let desired = apply::prepare(discovery, &parent, rendered.objects, &rendered.namespace).await.map_err(failed)?;
+    Ok(apply::preview(cluster, &writer(cluster, &parent.rights).await, discovery, &parent, desired).await?)
+}
+
+/// A client with the rights that the controller would write with, as far as the user may have them.
+async fn writer(cluster: &Cluster, rights: &Rights) -> Cluster {
+    let Rights::Account(account) = rights else { return cluster.clone() };
+    let impersonating = cluster.impersonating(account);
+    let review = serde_json::json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+    let reviews = Resource::known(review.api_version(), review.kind(), "selfsubjectreviews");
+    match impersonating.create(&reviews, &review).await {
+        Err(error) if error.code() == Some(403) => {
+            output::warn(&format!("you may not impersonate {account}, so this is tried with your own rights"));
+            cluster.clone()
+        }
+        _ => impersonating,
+    }
+}

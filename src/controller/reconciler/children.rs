@@ -1,0 +1,78 @@
+//! The watches that one parent holds: of its kinds of child, of autoscalers, and of its unready workloads' pods.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::interrupt::Interrupt;
+use crate::apply::{Kinds, ScopeChanged};
+use crate::cluster::{Freshness, Inquiry};
+use crate::controller::child_watches::{AutoscalerStore, ChildStore, kind_is_gone};
+use crate::controller::context::Context;
+use crate::manifest::ObjectId;
+use crate::reconcile::{Parent, ParentState};
+
+/// How long a worker waits for a new watch's first listing, before it turns to another parent.
+const LISTING_WAIT: Duration = Duration::from_secs(1);
+
+/// Watches are shared among parents, and one ends soon after the last parent lets go of it.
+#[derive(Default)]
+pub(super) struct Children {
+    /// In the order of the [`Kinds::served`] that [`Self::watch_kinds`] last returned.
+    pub stores: Vec<Arc<ChildStore>>,
+    pub autoscalers: Mutex<Option<Arc<AutoscalerStore>>>,
+    pub pod_watches: Mutex<HashMap<ObjectId, WorkloadWatch>>,
+}
+
+pub(super) struct WorkloadWatch {
+    pub pods: Inquiry,
+    /// Whether the status waits for its result.
+    pub is_urgent: bool,
+}
+
+impl Children {
+    /// Watches the kinds in the inventory, and with `has_render` those of the desired children at their versions.
+    pub async fn watch_kinds(
+        &mut self,
+        context: &Context,
+        parent: &Parent,
+        state: &mut ParentState,
+        has_render: bool,
+    ) -> Result<Kinds, Interrupt> {
+        for gone in self.stores.extract_if(.., |store| kind_is_gone(store)) {
+            context.discovery.invalidate(&gone.resource);
+        }
+        let known = Vec::from_iter(self.stores.iter().map(|store| store.resource.clone()));
+        let desired = Vec::from_iter(state.desired().filter(|_| has_render));
+        let kinds = match Kinds::resolve(&context.discovery, parent, &desired, state.inventory(), &known).await {
+            Ok(kinds) => kinds,
+            Err(ScopeChanged) => {
+                state.invalidate_render();
+                return Err(Interrupt::Postponed);
+            }
+        };
+        if kinds.served != known {
+            self.stores = kinds.served.iter().map(|resource| context.child_watches.of(resource)).collect();
+        }
+        for store in &self.stores {
+            if store.started(LISTING_WAIT).await == Freshness::Starting {
+                return Err(Interrupt::Postponed);
+            }
+        }
+        Ok(kinds)
+    }
+
+    pub fn end_unused_watches(&mut self, state: &ParentState) {
+        self.stores.retain(|store| state.inventory().kinds.contains(&store.resource.kind));
+        self.autoscalers.get_mut().take_if(|_| !state.has_autoscaled_child());
+        let needed: HashSet<&ObjectId> = state.pod_watches().collect();
+        self.pod_watches.get_mut().retain(|workload, _| needed.contains(workload));
+    }
+
+    /// Whether all that was read from the caches since `start` was fresh.
+    pub fn are_live_since(&self, start: Instant) -> bool {
+        self.stores.iter().all(|store| store.is_live_since(start.into()))
+    }
+}

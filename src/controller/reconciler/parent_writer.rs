@@ -1,0 +1,93 @@
+//! Writes to the parent: its metadata, its status and its Events. These always use the controller's rights.
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::api::{FIELD_MANAGER, FINALIZER, Status, whole_seconds};
+use crate::cluster::{Raw, Resource};
+use crate::controller::context::Context;
+use crate::controller::parents::ParentKind;
+use crate::controller::queue::Key;
+use crate::manifest::{Object, ObjectId};
+use crate::reconcile::{Parent, Priority, RequestError};
+use crate::status::clip;
+
+const MAX_EVENT_BYTES: usize = 1024;
+
+/// Each write fails if anyone else has changed the parent since this reconcile began.
+pub(super) struct ParentWriter<'a> {
+    context: &'a Context,
+    pub kind: &'a ParentKind,
+    parent: &'a Parent,
+    /// After this reconcile's own writes.
+    resource_version: Mutex<String>,
+}
+
+impl<'a> ParentWriter<'a> {
+    pub fn new(context: &'a Context, kind: &'a ParentKind, parent: &'a Parent) -> Self {
+        Self { context, kind, parent, resource_version: Mutex::new(parent.object.meta("resourceVersion").to_owned()) }
+    }
+
+    pub async fn patch(&self, mut patch: Value) -> Result<(), RequestError> {
+        let header = self.header();
+        patch.set_meta("resourceVersion", header.meta("resourceVersion"));
+        self.cache(&self.context.cluster.merge_patch(&self.kind.store.resource, &header, &patch).await?);
+        Ok(())
+    }
+
+    pub async fn write_status(&self, status: &Status) -> Result<(), RequestError> {
+        self.cache(&self.context.cluster.write_status(&self.kind.store.resource, &self.header(), json!(status)).await?);
+        Ok(())
+    }
+
+    /// After the last finalizer is removed the parent is gone, though the answer to that patch still shows it.
+    pub fn forget_if_gone(&self, key: &Key) {
+        if self.parent.object["metadata"]["finalizers"].items().iter().all(|finalizer| finalizer == FINALIZER) {
+            let (store, ObjectId { namespace, name, .. }) = (&self.kind.store, self.parent.id());
+            store.get(namespace, name).inspect(|entry| store.forget(namespace, name, entry.serial));
+            // The reconcile that finds no parent frees what is retained of it.
+            self.context.queue.add(key, Priority::Bulk);
+        }
+    }
+
+    pub async fn record_event(&self, status: &Status) {
+        let Some(ready) = status.ready() else { return };
+        let (id, object, now) = (self.parent.id(), &self.parent.object, whole_seconds(jiff::Timestamp::now()));
+        let message = clip(&ready.message, MAX_EVENT_BYTES);
+        tracing::info!(parent = %id, ready = ?ready.status, reason = ready.reason, why = message, "status changed");
+        let event = json!({
+            "metadata": {
+                "generateName": format!("{}.", clip(&id.name, 200).trim_end_matches(['.', '-'])),
+                "namespace": if id.namespace.is_empty() { "default" } else { &id.namespace },
+            },
+            "involvedObject": {
+                "apiVersion": object.api_version(),
+                "kind": id.kind.kind,
+                "namespace": id.namespace,
+                "name": id.name,
+                "uid": object.meta("uid"),
+            },
+            "type": if status.healthy || object.is_terminating() { "Normal" } else { "Warning" },
+            "reason": if status.healthy { "Ready" } else { &ready.reason },
+            "message": message,
+            "source": {"component": FIELD_MANAGER},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        if let Err(error) = self.context.cluster.create(&Resource::known("v1", "Event", "events"), &event).await {
+            tracing::debug!(parent = %id, %error, "the Event was not recorded");
+        }
+    }
+
+    /// The parent's name, at the version that the next write must find.
+    fn header(&self) -> Value {
+        let ObjectId { namespace, name, .. } = self.parent.id();
+        json!({"metadata": {"namespace": namespace, "name": name, "resourceVersion": *self.resource_version.lock()}})
+    }
+
+    fn cache(&self, written: &Raw) {
+        self.resource_version.lock().clone_from(&written.resource_version);
+        self.context.parents.cache_answer(self.kind, written);
+    }
+}

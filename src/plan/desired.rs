@@ -1,0 +1,141 @@
+//! A rendered object, made ready to apply.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::prelude::*;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::{ApplySet, PART_OF};
+use crate::manifest::policy::{DIGEST, OWNER, Policy};
+use crate::manifest::{Object, ObjectId};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Desired {
+    pub id: ObjectId,
+    pub api_version: String,
+    pub policy: Policy,
+    pub digest: String,
+    set: Arc<ApplySet>,
+    /// JSON text, which takes a tenth of the memory of a tree. Our label and annotations are added on use.
+    body: Box<str>,
+}
+
+impl Desired {
+    /// Stamps `object` as a member of `set`. The shard's labels are no part of the digest: a move is no rollout.
+    pub fn new(
+        mut object: Value,
+        set: &Arc<ApplySet>,
+        shard_labels: &BTreeMap<String, String>,
+    ) -> Result<Self, String> {
+        let policy = Policy::of(&object).map_err(|error| format!("{}: {error}", object.id()))?;
+        normalise(&mut object);
+        object.map_at(&["metadata", "annotations"]).retain(|key, _| key != DIGEST && key != OWNER);
+        let mut body = object.to_string();
+        let digest =
+            BASE64_URL_SAFE_NO_PAD.encode(&Sha256::new().chain_update(&set.id).chain_update(&body).finalize()[..15]);
+        if !shard_labels.is_empty() {
+            shard_labels.iter().for_each(|(key, value)| object.set_label(key, value));
+            body = object.to_string();
+        }
+        let (id, api_version) = (object.id(), object.api_version().to_owned());
+        Ok(Self { id, api_version, policy, digest, set: set.clone(), body: body.as_str().into() })
+    }
+
+    pub fn object(&self) -> Value {
+        let mut object: Value = serde_json::from_str(&self.body).unwrap_or_default();
+        object.set_label(PART_OF, &self.set.id);
+        object.set_annotation(OWNER, &self.set.owner);
+        object.set_annotation(DIGEST, &self.digest);
+        object
+    }
+
+    pub fn body(&self) -> &str {
+        &self.body
+    }
+}
+
+/// Gives an object the namespace that its kind's scope calls for.
+pub(crate) fn place(object: &mut Value, namespaced: bool, default_namespace: &str) {
+    if !namespaced {
+        object.map_at(&["metadata"]).remove("namespace");
+    } else if object.namespace().is_empty() {
+        object.set_meta("namespace", default_namespace);
+    }
+}
+
+/// Removes what would make an apply fail, repeat itself or lose something.
+fn normalise(object: &mut Value) {
+    // What the server sets, and exported manifests still carry.
+    const SET_BY_SERVER: [&str; 7] =
+        ["creationTimestamp", "deletionTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
+    object.map_at(&["metadata"]).retain(|key, _| !SET_BY_SERVER.contains(&key.as_str()));
+    if object.group_kind().is_built_in() {
+        object.map_at(&[]).remove("status");
+    }
+    if object.is("batch", "Job") {
+        // The finished Job is the record that it ran.
+        object.map_at(&["spec"]).remove("ttlSecondsAfterFinished");
+    }
+    if object.is("rbac.authorization.k8s.io", "ClusterRole") && object["aggregationRule"].is_object() {
+        // The controller manager fills these in, and would be undone by every apply.
+        object.map_at(&[]).remove("rules");
+    }
+    // A key removed from `stringData` would stay in `data`.
+    if object.is("", "Secret")
+        && let Some(Value::Object(strings)) = object.map_at(&[]).remove("stringData")
+    {
+        for (key, value) in strings {
+            let text = value
+                .as_str()
+                .map_or_else(|| if value.is_null() { String::new() } else { value.to_string() }, str::to_owned);
+            object.map_at(&["data"]).insert(key, BASE64_STANDARD.encode(text).into());
+        }
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::manifest::GroupKind;
+    use crate::testing::yaml;
+
+    pub fn set(name: &str) -> Arc<ApplySet> {
+        Arc::new(ApplySet::of(&GroupKind::new("rollcall.dev", "AddonRelease").named("n", name)))
+    }
+
+    pub fn desired(text: &str) -> Desired {
+        Desired::new(yaml(text), &set("a"), &BTreeMap::new()).unwrap()
+    }
+
+    #[test]
+    fn traps_are_removed_before_applying() {
+        for (text, pointer, expected) in [
+            ("{apiVersion: batch/v1, kind: Job, spec: {ttlSecondsAfterFinished: 0}}", "/spec", Some("{}")),
+            (
+                "{apiVersion: v1, kind: Secret, data: {a: eA==, b: eA==}, stringData: {a: z}}",
+                "/data",
+                Some("{a: eg==, b: eA==}"),
+            ),
+            (
+                "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, aggregationRule: {}, rules: []}",
+                "/rules",
+                None,
+            ),
+            ("{apiVersion: v1, kind: Service, metadata: {uid: u}}", "/metadata/uid", None),
+        ] {
+            assert_eq!(desired(text).object().pointer(pointer), expected.map(yaml).as_ref(), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_digest_follows_the_content_and_not_the_shard() {
+        let text = "{apiVersion: v1, kind: ConfigMap, data: {a: b}}";
+        let sharded = Desired::new(yaml(text), &set("a"), &[("shard".to_owned(), "1".to_owned())].into()).unwrap();
+        assert_eq!((sharded.object().label("shard"), &sharded.digest), (Some("1"), &desired(text).digest));
+        // Children carry it, so another formula would make an upgrade of Rollcall apply every child again.
+        assert_eq!(sharded.digest, "ood1srtoJz0-PNvaLtRi");
+        assert_ne!(sharded.digest, desired(&text.replace("a: b", "a: c")).digest);
+    }
+}

@@ -1,0 +1,359 @@
+//! Brings one child to its desired state, with as few requests as that takes.
+//!
+//! ```text
+//! (Get) --> Decide --> nothing to write, or not yet --> Judge --> Report
+//!           ^    |
+//!           |    +--> a write --> an immutable field --> CheckCascade --> Delete
+//!           +---------------+-------------------------------------------------+
+//! ```
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::child::{ChildOutcome, ChildState, Conclusion, LastApplied, TrackedChild};
+use super::health::{self, HealthCache, HealthRules};
+use super::refusal::{RecreateBlocker, Refusal, RefusalCause};
+use super::request::{
+    ApplyReason, Context, DeleteReason, ErrorKind, HealthFacts, Live, PatchReason, Request, RequestError, Response,
+};
+use super::state::Render;
+use crate::health::{Health, Verdict};
+use crate::manifest::policy::{self, DIGEST};
+use crate::manifest::{Object, ObjectId};
+use crate::plan::cascade::{self, Cascade, Deletion};
+use crate::plan::{self, Step, StepContext};
+
+/// Enough for a conflict, an adoption, a cleared field and a recreation in a row.
+const MAX_WRITES: u8 = 8;
+const RETRY_AFTER_CONFLICTS: Duration = Duration::from_secs(1);
+/// How often to read an object that is not watched, while it is being deleted.
+const UNWATCHED_POLL: Duration = Duration::from_secs(2);
+
+/// Which writes are allowed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Gate {
+    Open,
+    /// A lower wave or a dependency is not ready.
+    RepairsOnly,
+    Suspended,
+}
+
+pub(super) enum Progress {
+    Request(Request),
+    Done(ChildOutcome),
+}
+
+/// One reconcile's work on one child.
+pub(super) struct Attempt {
+    gate: Gate,
+    live: Option<Live>,
+    next: Next,
+    writes: u8,
+    /// None until it has been asked.
+    is_autoscaled: Option<bool>,
+    /// One repair may take several writes, and counts once.
+    is_repairing: bool,
+}
+
+#[derive(Clone)]
+enum Next {
+    Get,
+    Decide,
+    AwaitAutoscaler,
+    AwaitApply,
+    AwaitPatch,
+    /// This and the next have the immutable fields that were changed.
+    CheckCascade(Vec<String>),
+    Delete(Vec<String>),
+    Judge(Conclusion, Option<HealthFacts>),
+    Report(Conclusion),
+}
+
+impl Attempt {
+    pub fn new(child: &TrackedChild, gate: Gate, cx: &Context<'_>) -> Self {
+        let live = cx.live.get(&child.desired.api_version, &child.desired.id);
+        let must_read = match &child.state {
+            ChildState::Cached => false,
+            ChildState::Uncertain => true,
+            ChildState::Refused(refusal) if refusal.leaves_cache_uncertain() => true,
+            _ => live.is_none(),
+        };
+        let next = match must_read {
+            true if child.is_backing_off(cx.now) => Next::Judge(Conclusion::Refused, None),
+            true => Next::Get,
+            false => Next::Decide,
+        };
+        Self { gate, live, next, writes: 0, is_autoscaled: None, is_repairing: false }
+    }
+
+    /// Goes on until a request is needed, or the child is done.
+    pub fn advance(&mut self, child: &mut TrackedChild, render: &Render, cx: &mut Context<'_>) -> Progress {
+        let request = match (self.next.clone(), self.live.clone()) {
+            (Next::Get, _) => {
+                Request::Get { api_version: child.desired.api_version.clone(), id: child.desired.id.clone() }
+            }
+            (Next::CheckCascade(_), Some(live)) => {
+                let scopes = cascade::search_scopes(&live.object, &cx.parent.recorded_inventory().namespaces);
+                Request::ListWithOwners(scopes.into_iter().collect())
+            }
+            (Next::Delete(immutable_fields), Some(live)) => {
+                tracing::info!(parent = %cx.parent.id(), child = %child.desired.id, "recreating, as an immutable field changes");
+                Request::Delete { live, reason: DeleteReason::Recreate { immutable_fields } }
+            }
+            (Next::Judge(conclusion, facts), _) => return self.judge(child, conclusion, facts, &render.rules, cx),
+            (Next::Report(conclusion), _) => return Progress::Done(child.report(conclusion, &render.rules, cx)),
+            _ => return self.decide(child, render, cx),
+        };
+        Progress::Request(request)
+    }
+
+    /// Takes the response to the request that [`Self::advance`] last returned.
+    pub fn record(&mut self, child: &mut TrackedChild, response: Response, cx: &mut Context<'_>) {
+        self.next = match (self.next.clone(), response) {
+            (Next::Judge(conclusion, _), response) => Next::Judge(conclusion, Some(health::facts_from(response))),
+            (Next::Report(conclusion), _) => Next::Report(conclusion),
+            (Next::CheckCascade(fields), response) => self.after_cascade_check(child, fields, response, cx),
+            (Next::Get | Next::AwaitAutoscaler, Err(error)) => self.refuse(child, RefusalCause::Read(error), cx),
+            (_, Err(error)) => self.after_failed_write(child, error, cx),
+            (Next::AwaitAutoscaler, Ok(reply)) => {
+                self.is_autoscaled = Some(reply.is_true());
+                Next::Decide
+            }
+            (Next::AwaitApply, Ok(reply)) => {
+                self.live = reply.into_object();
+                self.after_apply(child, cx)
+            }
+            (_, Ok(reply)) => {
+                self.live = reply.into_object();
+                Next::Decide
+            }
+        };
+    }
+
+    fn object(&self) -> Option<&Value> {
+        self.live.as_ref().map(|live| &*live.object)
+    }
+
+    /// Plans the next step from the desired and the live object.
+    fn decide(&mut self, child: &mut TrackedChild, render: &Render, cx: &mut Context<'_>) -> Progress {
+        let (desired, rules) = (child.desired.object(), &render.rules);
+        let is_scaled_by_sibling = render.autoscaled.contains(&child.desired.id);
+        if self.is_autoscaled.is_none() && self.object().is_some_and(|live| plan::may_change_replicas(&desired, live)) {
+            if !is_scaled_by_sibling {
+                self.next = Next::AwaitAutoscaler;
+                return Progress::Request(Request::IsAutoscaled(child.desired.id.clone()));
+            }
+            self.is_autoscaled = Some(true);
+        }
+        child.is_autoscaled = self.is_autoscaled == Some(true) && !is_scaled_by_sibling;
+
+        let step = self.in_context(child, cx, |context| plan::step(&child.desired, desired, self.object(), context));
+        let conclusion = match step {
+            Step::Share | Step::AwaitDeletion if !self.object().is_some_and(|live| cx.parent.watches(live)) => {
+                return Progress::Done(self.not_ours(child, rules, cx));
+            }
+            Step::Share => Conclusion::UpToDate,
+            Step::AwaitDeletion => Conclusion::Terminating,
+            Step::Nothing => {
+                child.note_desired_is_live();
+                Conclusion::UpToDate
+            }
+            Step::Refuse(message) => {
+                if !child.is_backing_off(cx.now) {
+                    self.refuse(child, RefusalCause::Foreign(message), cx);
+                }
+                Conclusion::Refused
+            }
+            write => match self.check_write(child, &write, cx) {
+                Ok(()) => return self.write(child, write, rules, cx),
+                Err(conclusion) => conclusion,
+            },
+        };
+        self.judge(child, conclusion, None, rules, cx)
+    }
+
+    fn in_context<T>(&self, child: &TrackedChild, cx: &Context<'_>, plan: impl FnOnce(&StepContext<'_>) -> T) -> T {
+        // `kubectl replace` can strip every mark, but it keeps the uid.
+        let is_recognised = self.object().is_some_and(|live| child.uid.as_deref() == Some(live.meta("uid")));
+        let live_objects = cx.live;
+        plan(&StepContext {
+            set: &cx.parent.set,
+            parent_uid: cx.parent.object.meta("uid"),
+            adopt: cx.parent.spec.settings.adopt || is_recognised,
+            applied_before: child.last_applied != LastApplied::Nothing,
+            autoscaled: self.is_autoscaled == Some(true),
+            tolerated_drift: match child.last_applied {
+                LastApplied::Desired { tolerated_drift } => tolerated_drift,
+                _ => None,
+            },
+            watched_labels: &cx.parent.shard.watched_labels,
+            parent_exists: &|parent: &ObjectId| live_objects.parent_may_exist(parent),
+        })
+    }
+
+    /// Fails if the write must wait: for the gate, for a refusal's backoff, or for a drift loop's.
+    fn check_write(&mut self, child: &mut TrackedChild, step: &Step, cx: &Context<'_>) -> Result<(), Conclusion> {
+        let live_digest = self.object().and_then(|live| live.annotation(DIGEST));
+        if live_digest == Some(&child.desired.digest) && matches!(step, Step::Repair(..)) {
+            child.note_desired_is_live();
+        }
+        let is_repair = match (step, child.last_applied) {
+            (Step::RestoreMarks(_) | Step::Move(_), _) | (_, LastApplied::Desired { .. }) => true,
+            // A digest on the live object is better evidence than the status.
+            (_, LastApplied::DesiredPerStatus) => live_digest.is_none_or(|digest| digest == child.desired.digest),
+            (_, LastApplied::Nothing | LastApplied::Other) => false,
+        };
+        let is_allowed = match self.gate {
+            Gate::Open => true,
+            Gate::RepairsOnly => is_repair,
+            // A suspended parent's health stays live, and that takes a watch on its children.
+            Gate::Suspended => matches!(step, Step::Move(_)),
+        };
+        if !is_allowed {
+            return Err(Conclusion::Held);
+        }
+        if child.is_backing_off(cx.now) {
+            return Err(Conclusion::Refused);
+        }
+        if is_repair && !std::mem::replace(&mut self.is_repairing, true) {
+            let drift = if let Step::Repair(_, drift) = step { Some(drift) } else { None };
+            if !child.count_repair(drift, cx.now) {
+                return Err(Conclusion::Throttled);
+            }
+            let what = if matches!(step, Step::Move(_)) { "moving to this shard" } else { "repairing drift" };
+            tracing::info!(parent = %cx.parent.id(), child = %child.desired.id, "{what}");
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, child: &mut TrackedChild, step: Step, rules: &HealthRules, cx: &mut Context<'_>) -> Progress {
+        self.writes += 1;
+        let apply = |body: Value, reason| match &self.live {
+            Some(live) if let Some(patch) = plan::clearing_patch(&body, &live.object) => {
+                Request::Patch { live: live.clone(), patch, reason: PatchReason::ClearField }
+            }
+            _ => Request::Apply { body, reason },
+        };
+        let request = match (step, self.live.clone()) {
+            _ if self.writes > MAX_WRITES => None,
+            (Step::Create(body), _) => Some(apply(body, ApplyReason::Create)),
+            (Step::Update(body), _) => Some(apply(body, ApplyReason::Update)),
+            (Step::Repair(body, drift), _) => Some(apply(body, ApplyReason::Repair(drift))),
+            (Step::TakeOver(patch), Some(live)) => Some(Request::Patch { live, patch, reason: PatchReason::Adopt }),
+            (Step::RestoreMarks(patch) | Step::Move(patch), Some(live)) => {
+                Some(Request::Patch { live, patch, reason: PatchReason::Marks })
+            }
+            _ => None,
+        };
+        let Some(request) = request else {
+            // Every write has met a conflict. Nothing is known to be wrong, so try again shortly.
+            cx.requeue.after(RETRY_AFTER_CONFLICTS, cx.now);
+            child.state = ChildState::Uncertain;
+            let verdict = Verdict::new(Health::Unknown, "Changing", "changes faster than it can be applied");
+            return Progress::Done(child.without_object(rules, verdict).into());
+        };
+        self.next = if matches!(request, Request::Apply { .. }) { Next::AwaitApply } else { Next::AwaitPatch };
+        Progress::Request(request)
+    }
+
+    fn after_apply(&self, child: &mut TrackedChild, cx: &Context<'_>) -> Next {
+        let Some(answer) = self.object().filter(|answer| !answer.is_terminating()) else { return Next::Decide };
+        let tolerated_drift =
+            self.in_context(child, cx, |context| plan::remaining_drift(&child.desired, answer, context));
+        child.last_applied = LastApplied::Desired { tolerated_drift };
+        Next::Judge(Conclusion::UpToDate, None)
+    }
+
+    fn after_failed_write(&self, child: &mut TrackedChild, error: RequestError, cx: &Context<'_>) -> Next {
+        if error.kind == ErrorKind::Uncertain && child.last_applied == LastApplied::Nothing {
+            child.last_applied = LastApplied::Other;
+        }
+        match (&error.kind, self.object()) {
+            (ErrorKind::Conflict, _) => Next::Get,
+            (ErrorKind::Immutable(fields), Some(live)) => {
+                let desired = &child.desired;
+                if !(desired.policy.keep || desired.id.kind.holds_data() || policy::is_kept(live)) {
+                    // Even if it is not annotated: the status must not advise a recreate that would be refused.
+                    return Next::CheckCascade(fields.clone());
+                }
+                let cause = RefusalCause::Immutable { fields: fields.clone(), blocker: RecreateBlocker::Kept };
+                self.refuse(child, cause, cx)
+            }
+            _ => self.refuse(child, RefusalCause::Write(error), cx),
+        }
+    }
+
+    fn after_cascade_check(
+        &self,
+        child: &mut TrackedChild,
+        fields: Vec<String>,
+        response: Response,
+        cx: &Context<'_>,
+    ) -> Next {
+        let Some(live) = self.object() else { return Next::Decide };
+        let listed = match response {
+            Ok(reply) => reply.into_objects(),
+            // A controller that may not list claims goes by its own children, unless claims are sure to be at stake.
+            Err(error) if error.kind == ErrorKind::Forbidden && !cascade::deletes_its_claims(live) => Vec::new(),
+            Err(error) => return self.refuse(child, RefusalCause::Read(error), cx),
+        };
+        let siblings = cx.live.children(&|_, _, _| true);
+        let objects = Vec::from_iter(siblings.iter().map(|sibling| &*sibling.object).chain(&listed));
+        let blocker = match Cascade::of(live, Deletion::Recreate, &objects).protected {
+            protected if !protected.is_empty() => RecreateBlocker::Cascade(protected),
+            _ if child.desired.policy.recreate => return Next::Delete(fields),
+            _ => RecreateBlocker::NotAnnotated,
+        };
+        self.refuse(child, RefusalCause::Immutable { fields, blocker }, cx)
+    }
+
+    fn refuse(&self, child: &mut TrackedChild, cause: RefusalCause, cx: &Context<'_>) -> Next {
+        let was_cached = self.object().is_some_and(|live| cx.parent.watches(live));
+        let refusal = Refusal::new(cause, child.refusal(), &child.desired, self.object(), was_cached, cx.now);
+        child.state = ChildState::Refused(Box::new(refusal));
+        Next::Judge(Conclusion::Refused, None)
+    }
+
+    /// An object that need only exist, or that must finish being deleted. Its health is not this parent's concern.
+    fn not_ours(&self, child: &mut TrackedChild, rules: &HealthRules, cx: &mut Context<'_>) -> ChildOutcome {
+        child.health = HealthCache::default();
+        if !self.object().is_some_and(Value::is_terminating) {
+            child.state = ChildState::Shared;
+            return child.as_shared(rules).into();
+        }
+        child.state = ChildState::Unverified;
+        cx.requeue.after(UNWATCHED_POLL, cx.now);
+        child.without_object(rules, Verdict::new(Health::Terminating, "Terminating", "is being deleted")).into()
+    }
+
+    fn judge(
+        &mut self,
+        child: &mut TrackedChild,
+        conclusion: Conclusion,
+        facts: Option<HealthFacts>,
+        rules: &HealthRules,
+        cx: &mut Context<'_>,
+    ) -> Progress {
+        let is_settled = matches!(conclusion, Conclusion::UpToDate | Conclusion::Terminating);
+        let ours = self.live.clone().filter(|live| is_settled || cx.parent.owns(&live.object));
+        if let Some(request) = ours.as_ref().filter(|_| facts.is_none()).and_then(health::facts_request) {
+            self.next = Next::Judge(conclusion, None);
+            return Progress::Request(request);
+        }
+        child.conclude(conclusion, self.object(), cx);
+        let pod_watch = match ours {
+            Some(live) => {
+                // A child with a write still due must be planned again next time, so its verdict is not cached.
+                let live = Live { serial: live.serial.filter(|_| is_settled), ..live };
+                child.health.update(&live, conclusion == Conclusion::UpToDate, &facts.unwrap_or_default(), rules, cx)
+            }
+            None => {
+                child.health = HealthCache::default();
+                None
+            }
+        };
+        self.next = Next::Report(conclusion);
+        pod_watch.map_or_else(|| Progress::Done(child.report(conclusion, rules, cx)), Progress::Request)
+    }
+}

@@ -1,0 +1,75 @@
+//! The parent, as it was when a reconcile began.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::api::Status;
+use crate::api::parent::ParentSpec;
+use crate::manifest::{Object, ObjectId, policy};
+use crate::plan::{ApplySet, Inventory, PART_OF, Rights, Shard};
+
+pub(crate) struct Parent {
+    pub object: Value,
+    pub spec: ParentSpec,
+    /// The status that is stored now.
+    pub status: Status,
+    pub set: ApplySet,
+    pub rights: Rights,
+    /// What the controller that reconciles it can see.
+    pub shard: Arc<Shard>,
+}
+
+impl Parent {
+    pub fn new(object: Value, spec: ParentSpec, shard: Arc<Shard>) -> Self {
+        let id = object.id();
+        Self { status: status_of(&object), set: ApplySet::of(&id), rights: Rights::of(&id, &spec), object, spec, shard }
+    }
+
+    pub fn id(&self) -> &ObjectId {
+        &self.set.parent
+    }
+
+    pub fn generation(&self) -> i64 {
+        self.object.generation().unwrap_or_default()
+    }
+
+    /// Where it is recorded to have children. The status counts too, as `kubectl replace` wipes annotations.
+    pub fn recorded_inventory(&self) -> Inventory {
+        let mut inventory = Inventory::of(&self.object);
+        self.status.children.iter().for_each(|child| inventory.add(&child.id()));
+        inventory
+    }
+
+    /// Whether this parent, and this controller, may touch an object there.
+    pub fn check_reach(&self, child: &ObjectId) -> Result<(), String> {
+        self.rights.check_child(child)?;
+        match self.shard.namespace.as_str() {
+            namespace if namespace.is_empty() || namespace == child.namespace => Ok(()),
+            namespace => {
+                Err(format!("{child} is outside namespace {namespace}; use a controller without --watch-namespace"))
+            }
+        }
+    }
+
+    pub fn owns(&self, live: &Value) -> bool {
+        live.annotation(policy::OWNER) == Some(&self.set.owner)
+    }
+
+    /// Whether the controller's watches select this object as one of this parent's children.
+    pub fn watches(&self, live: &Value) -> bool {
+        self.owns(live) && live.label(PART_OF).is_some() && self.shard.selects(live)
+    }
+}
+
+/// A status that cannot be read, such as another operator's, counts as none.
+pub(crate) fn status_of(parent: &Value) -> Status {
+    Status::deserialize(&parent["status"]).unwrap_or_default()
+}
+
+/// How many children are Current, and how many there are. `status.children` lists only the first thousand.
+pub(crate) fn child_counts(status: &Status) -> Option<(usize, usize)> {
+    let (current, total) = status.summary.split_once('/')?;
+    current.parse().ok().zip(total.parse().ok())
+}

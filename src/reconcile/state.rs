@@ -1,0 +1,218 @@
+//! What is remembered of a parent between reconciles. Losing it costs requests, and never safety.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::child::{ChildState, LastApplied, TrackedChild};
+use super::health::{HealthCache, HealthRules};
+use super::parent::Parent;
+use super::refusal::RefusalCause;
+use super::timing::{BriefWait, Now, Requeue, Retry};
+use crate::api::Status;
+use crate::backoff::Backoff;
+use crate::health::Health;
+use crate::manifest::{Object, ObjectId};
+use crate::plan::{self, Desired, ForwardReference, Inventory};
+use crate::status::{Child, Obstacle};
+
+/// Everything that a render depends on. Two equal values give the same children.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct RenderInputs {
+    revision: String,
+    digest: [u8; 32],
+    /// Whether the parent's generation and the package's revision, which the status records, determine the rest.
+    is_dated_by_status: bool,
+}
+
+impl RenderInputs {
+    /// `rest` is all but the package's files: its name, the values and the settings.
+    pub fn new(revision: &str, rest: &impl Serialize, is_dated_by_status: bool) -> Self {
+        let digest = Sha256::digest(json!(rest).to_string()).into();
+        Self { revision: revision.to_owned(), digest, is_dated_by_status }
+    }
+}
+
+/// What holds for all the children of one render.
+pub(crate) struct Render {
+    pub(super) rules: HealthRules,
+    /// The workloads that the package's own autoscalers scale.
+    pub(super) autoscaled: Vec<ObjectId>,
+    pub(super) forward_references: Vec<ForwardReference>,
+}
+
+struct LastRender {
+    inputs: RenderInputs,
+    error: Option<Obstacle>,
+}
+
+pub(super) struct FailedRemoval {
+    pub message: String,
+    pub retry: Retry,
+}
+
+#[derive(Default)]
+pub(crate) struct ParentState {
+    /// The generation under which the present backoffs began.
+    generation: i64,
+    last_render: Option<LastRender>,
+    /// The last render that succeeded.
+    pub(super) render: Option<Render>,
+    /// Its children, in the order in which they are applied.
+    pub(super) children: Vec<TrackedChild>,
+    /// Former children that may still exist. One that has lost its label is in no cache, and is found only by name.
+    pub(super) dropped: BTreeSet<ObjectId>,
+    /// Every kind and namespace in which there may be children. It shrinks only after a complete prune.
+    pub(super) inventory: Inventory,
+    pub(super) failed_removals: HashMap<ObjectId, FailedRemoval>,
+    /// Released objects that no status has reported yet.
+    pub(super) released: Vec<String>,
+    /// The verdicts on the live children, while there is no render to compare them with.
+    pub(super) unrendered: HashMap<ObjectId, HealthCache>,
+    pub(super) cause_wait: BriefWait,
+    pub(super) dependency_wait: BriefWait,
+    /// For failures whose end sends no event, such as a missing right. Becoming Ready resets it.
+    pub backoff: Backoff,
+}
+
+impl ParentState {
+    /// The state of a parent that this process has not seen before.
+    pub fn new(parent: &Parent) -> Self {
+        let may_exist = parent.status.children.iter().filter(|child| child.health != Health::NotFound);
+        let dropped = may_exist.filter(|child| child.reason != Child::SHARED).map(|child| child.id()).collect();
+        Self { dropped, ..Self::default() }
+    }
+
+    /// Call this at the start of each reconcile.
+    pub fn begin(&mut self, parent: &Parent, now: Now) {
+        let Inventory { kinds, namespaces } = parent.recorded_inventory();
+        self.inventory.kinds.extend(kinds);
+        self.inventory.namespaces.extend(namespaces);
+        // A new spec ends every backoff: `adopt`, another account or `Orphan` may be the way out.
+        if std::mem::replace(&mut self.generation, parent.generation()) != parent.generation() {
+            self.children.iter_mut().for_each(TrackedChild::reset_backoff);
+            self.failed_removals.values_mut().for_each(|failed| failed.retry = Retry::immediately(now));
+        }
+        if parent.object.is_terminating() {
+            self.drop_children();
+            self.last_render = None;
+        }
+    }
+
+    /// How the render of these inputs ended. None if they have not been rendered.
+    pub fn render_result(&self, inputs: &RenderInputs) -> Option<Result<(), Obstacle>> {
+        let last = self.last_render.as_ref().filter(|last| last.inputs == *inputs)?;
+        Some(last.error.clone().map_or(Ok(()), Err))
+    }
+
+    pub fn invalidate_render(&mut self) {
+        self.last_render = None;
+    }
+
+    /// The last good render stays, to judge the children by. It is not applied.
+    pub fn set_render_error(&mut self, inputs: RenderInputs, error: Obstacle) {
+        self.last_render = Some(LastRender { inputs, error: Some(error) });
+    }
+
+    /// Replaces the desired children, which must be in the order in which they are applied.
+    pub fn set_render(&mut self, parent: &Parent, inputs: RenderInputs, desired: Vec<Desired>, rules: HealthRules) {
+        let applied_per_status = self.applied_per_status(parent, &inputs);
+        self.render = Some(Render::new(&desired, rules));
+        let mut earlier: HashMap<ObjectId, TrackedChild> =
+            self.children.drain(..).map(|child| (child.desired.id.clone(), child)).collect();
+        let mut track = |desired: Desired| {
+            if let Some(child) = earlier.remove(&desired.id) {
+                return child.with_desired(desired);
+            }
+            self.inventory.add(&desired.id);
+            let last_applied = match self.dropped.remove(&desired.id) {
+                _ if applied_per_status.contains(&desired.id) => LastApplied::DesiredPerStatus,
+                true => LastApplied::Other,
+                false => LastApplied::Nothing,
+            };
+            // A removal that seemed to fail may have taken effect, which the cache need not show yet.
+            let is_uncertain = self.failed_removals.remove(&desired.id).is_some();
+            let child = TrackedChild::new(desired, last_applied);
+            if is_uncertain { TrackedChild { state: ChildState::Uncertain, ..child } } else { child }
+        };
+        let children = Vec::from_iter(desired.into_iter().map(&mut track));
+        self.children = earlier.into_values().collect();
+        self.drop_children();
+        self.children = children;
+        self.children.shrink_to_fit();
+        self.last_render = Some(LastRender { inputs, error: None });
+    }
+
+    /// After a restart: the children of which the status says that this very render is applied.
+    ///
+    /// Inputs such as `valuesFrom` change with no new generation or revision. Then the status may describe another
+    /// render, and to write a child as a mere repair would jump its wave and its dependencies.
+    fn applied_per_status(&self, parent: &Parent, inputs: &RenderInputs) -> HashSet<ObjectId> {
+        let describes_this_render = self.render.is_none()
+            && inputs.is_dated_by_status
+            && parent.status.observed_generation == parent.generation()
+            && parent.status.revision == inputs.revision;
+        let applied = parent.status.children.iter().filter(|child| describes_this_render && child.spec_up_to_date);
+        applied.map(|child| child.id()).collect()
+    }
+
+    fn drop_children(&mut self) {
+        let applied = self.children.drain(..).filter(|child| child.last_applied != LastApplied::Nothing);
+        self.dropped.extend(applied.map(|child| child.desired.id));
+    }
+
+    /// For a caller without watches: every child that it has not listed is read before it is created.
+    pub fn distrust_cache(&mut self) {
+        self.children.iter_mut().for_each(|child| child.state = ChildState::Unverified);
+    }
+
+    /// Call this when the stored status has been found or made right.
+    pub fn note_published(&mut self, status: &Status, requeue: &mut Requeue) {
+        requeue.status_is_published = true;
+        self.released = Vec::new();
+        if status.healthy {
+            self.backoff = Backoff::default();
+        }
+    }
+
+    pub fn desired(&self) -> impl Iterator<Item = &Desired> {
+        self.children.iter().map(|child| &child.desired)
+    }
+
+    pub fn inventory(&self) -> &Inventory {
+        &self.inventory
+    }
+
+    /// The desired children that are refused, each with why and with the status's message.
+    pub fn refusals(&self) -> impl Iterator<Item = (&ObjectId, &RefusalCause, &str)> {
+        self.children.iter().filter_map(|child| {
+            child.refusal().map(|refusal| (&child.desired.id, &refusal.cause, refusal.message.as_str()))
+        })
+    }
+
+    /// The workloads whose pods should still be watched.
+    pub fn pod_watches(&self) -> impl Iterator<Item = &ObjectId> {
+        let rendered = self.children.iter().map(|child| (&child.desired.id, &child.health));
+        rendered.chain(&self.unrendered).filter(|(_, health)| health.watches_pods()).map(|(id, _)| id)
+    }
+
+    /// Whether any child's replica count is left to an autoscaler from outside the package.
+    pub fn has_autoscaled_child(&self) -> bool {
+        self.children.iter().any(|child| child.is_autoscaled)
+    }
+}
+
+impl Render {
+    fn new(desired: &[Desired], rules: HealthRules) -> Self {
+        let autoscalers = desired.iter().filter(|child| child.id.kind.is("autoscaling", "HorizontalPodAutoscaler"));
+        let has_waves = desired.windows(2).any(|pair| pair[0].policy.wave != pair[1].policy.wave);
+        let objects: Vec<Value> = desired.iter().filter(|_| has_waves).map(Desired::object).collect();
+        Self {
+            rules,
+            autoscaled: autoscalers.filter_map(|autoscaler| plan::scale_target(&autoscaler.object())).collect(),
+            forward_references: plan::forward_references(&Vec::from_iter(&objects)),
+        }
+    }
+}
