@@ -1,11 +1,15 @@
 //! CEL over an object.
 
+mod cost;
+mod pattern;
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
+use cel::common::ast::{EntryExpr, Expr};
 use cel::objects::{Key, OptionalValue};
 use cel::{Env, ExecutionError, IdedExpr};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -14,18 +18,16 @@ use serde_json::Value;
 use super::names;
 use super::verdict::one_line;
 use crate::manifest::Object;
+use cost::{MAX_COST, Meter};
 
 const MAX_BYTES: usize = 4096;
-/// Of the syntax tree, which evaluation descends on the caller's stack.
+/// Of the syntax tree, which evaluation descends recursively.
 const MAX_DEPTH: u16 = 24;
+/// A deeper tree is evaluated on a stack of its own. Metering can double the depth, and a level takes about 40 KiB of
+/// stack in a debug build.
+const MAX_DEPTH_ON_CALLER_STACK: u16 = 10;
 /// The parser needs over 100 KiB of stack for each bracket in a debug build.
-const PARSER_STACK_BYTES: usize = 64 << 20;
-/// Values that all the loops of one evaluation may visit.
-const MAX_VISITS: usize = 1_000_000;
-
-/// Functions put around the list of every loop. No source can name them.
-const VISIT: &str = "@visit";
-const VISIT_SOME: &str = "@visit_some";
+const LARGE_STACK_BYTES: usize = 64 << 20;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -74,7 +76,17 @@ pub struct Expression(Arc<Compiled>);
 struct Compiled {
     source: String,
     tree: IdedExpr,
+    outline: Outline,
+}
+
+/// What [`prepare`] learns about a tree.
+#[derive(Default)]
+struct Outline {
+    /// The names that may be fields of the object.
     variables: Vec<String>,
+    /// The variables of loops.
+    bound: Vec<String>,
+    depth: u16,
 }
 
 impl Expression {
@@ -83,12 +95,7 @@ impl Expression {
         if source.len() > MAX_BYTES {
             return Err(Error::TooLong);
         }
-        let parser = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
-        let compiled = std::thread::scope(|scope| {
-            let parsing = parser.spawn_scoped(scope, || parse(source));
-            let parsing = parsing.map_err(|error| Error::Evaluation(format!("cannot start the parser: {error}")))?;
-            parsing.join().unwrap_or_else(|_| Err(Error::Syntax("the parser gave up".to_owned())))
-        })?;
+        let compiled = on_large_stack(|| parse(source), || Error::Syntax("the parser gave up".to_owned()))?;
         Ok(Self(Arc::new(compiled)))
     }
 
@@ -98,24 +105,42 @@ impl Expression {
     }
 
     /// The expression's value; `None` if that is null, or depends on something that the object does not have.
+    ///
+    /// It fails once it has visited five million values, where 16 bytes of text count as one.
     pub fn evaluate(&self, object: &Value) -> Result<Option<Value>, Error> {
+        if self.0.outline.depth <= MAX_DEPTH_ON_CALLER_STACK {
+            return self.run(object);
+        }
+        on_large_stack(|| self.run(object), || Error::Evaluation("the evaluator gave up".to_owned()))
+    }
+
+    fn run(&self, object: &Value) -> Result<Option<Value>, Error> {
         let mut context = cel::Context::with_env(ENV.clone());
-        for name in self.0.variables.iter().filter(|name| !object[name].is_null()) {
+        for name in self.0.outline.variables.iter().filter(|name| !object[name].is_null()) {
             context.add_variable_from_value(name, variable(object, name));
         }
-        let visits = Arc::new(AtomicUsize::new(0));
-        for (name, needs_item) in [(VISIT, false), (VISIT_SOME, true)] {
-            let visits = visits.clone();
-            let added = context.add_function(name, move |list: cel::Value| visit(list, needs_item, &visits));
-            added.map_err(|error| Error::Evaluation(error.to_string()))?;
-        }
+        let meter = Meter::install(&mut context).map_err(|error| Error::Evaluation(error.to_string()))?;
         match context.resolve(&self.0.tree) {
+            _ if meter.is_exceeded() => Err(Error::Evaluation(format!(
+                "it visits more than {MAX_COST} values; nest fewer loops, or do less in them"
+            ))),
             Ok(value) => to_json(&value).map(|value| (!value.is_null()).then_some(value)),
             Err(ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_)) => Ok(None),
-            Err(ExecutionError::UndeclaredReference(name)) if self.0.variables.contains(&name) => Ok(None),
+            Err(ExecutionError::UndeclaredReference(name)) if self.0.outline.variables.contains(&name) => Ok(None),
             Err(error) => Err(Error::Evaluation(one_line(&error.to_string(), 200))),
         }
     }
+}
+
+fn on_large_stack<T: Send>(
+    work: impl FnOnce() -> Result<T, Error> + Send,
+    if_panicked: fn() -> Error,
+) -> Result<T, Error> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(LARGE_STACK_BYTES).spawn_scoped(scope, work);
+        let thread = thread.map_err(|error| Error::Evaluation(format!("cannot start a thread: {error}")))?;
+        thread.join().unwrap_or_else(|_| Err(if_panicked()))
+    })
 }
 
 fn parse(source: &str) -> Result<Compiled, Error> {
@@ -126,21 +151,28 @@ fn parse(source: &str) -> Result<Compiled, Error> {
             None => Error::Syntax("it cannot be parsed".to_owned()),
         }
     })?;
-    let mut variables = Vec::new();
-    prepare(&mut tree, 0, &mut variables, &mut Vec::new())?;
-    Ok(Compiled { source: source.to_owned(), tree, variables })
+    let mut outline = Outline::default();
+    prepare(&mut tree, 0, &mut outline)?;
+    Ok(Compiled { source: source.to_owned(), tree, outline })
 }
 
-/// Checks the depth and the names, collects those that may be variables, and routes every loop's list through
-/// [`visit`]. `bound` gathers the variables of loops.
-fn prepare(node: &mut IdedExpr, depth: u16, variables: &mut Vec<String>, bound: &mut Vec<String>) -> Result<(), Error> {
+/// Checks the depth and the names, and adds the metering of [`cost`]. Returns how many nodes one evaluation of `node`
+/// visits, not counting loop bodies, which are charged when their loop starts.
+fn prepare(node: &mut IdedExpr, depth: u16, outline: &mut Outline) -> Result<usize, Error> {
     if depth > MAX_DEPTH {
         return Err(Error::TooDeep);
     }
-    names::check(&node.expr, bound, &ENV).map_err(Error::Syntax)?;
+    outline.depth = outline.depth.max(depth);
+    names::check(&node.expr, &outline.bound, &ENV).map_err(Error::Syntax)?;
+    if let Expr::Call(call) = &mut node.expr
+        && let Some(name) = names::qualified_name(call, &outline.bound)
+    {
+        // The namespace is not a value, so it must not be evaluated as the call's target.
+        (call.func_name, call.target) = (name, None);
+    }
     let children: Vec<&mut IdedExpr> = match &mut node.expr {
-        Expr::Ident(name) if !variables.contains(name) => {
-            variables.push(name.clone());
+        Expr::Ident(name) if !outline.variables.contains(name) => {
+            outline.variables.push(name.clone());
             Vec::new()
         }
         Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
@@ -155,39 +187,23 @@ fn prepare(node: &mut IdedExpr, depth: u16, variables: &mut Vec<String>, bound: 
             .collect(),
         Expr::Struct(message) => return Err(Error::Syntax(format!("there is no type {}", message.type_name))),
         Expr::Comprehension(each) => {
-            bound.push(each.iter_var.clone());
-            let is_all = each.accu_init.expr == Expr::Literal(LiteralValue::Boolean(true.into()))
-                && matches!(&each.loop_step.expr, Expr::Call(step) if step.func_name == operators::LOGICAL_AND);
-            let func_name = if is_all { VISIT_SOME } else { VISIT }.to_owned();
-            let args = vec![std::mem::take(&mut each.iter_range)];
-            each.iter_range.expr = Expr::Call(CallExpr { func_name, target: None, args });
-            vec![&mut each.iter_range, &mut each.accu_init, &mut each.loop_cond, &mut each.loop_step, &mut each.result]
+            outline.bound.push(each.iter_var.clone());
+            let mut outside = 1;
+            for child in [&mut each.iter_range, &mut each.accu_init, &mut each.result] {
+                outside += prepare(child, depth + 1, outline)?;
+            }
+            let body =
+                prepare(&mut each.loop_cond, depth + 1, outline)? + prepare(&mut each.loop_step, depth + 1, outline)?;
+            cost::instrument_comprehension(each, body);
+            return Ok(outside);
         }
     };
-    children.into_iter().try_for_each(|child| prepare(child, depth + 1, variables, bound))
-}
-
-/// Charges a loop to the evaluation's budget, which CEL itself lacks.
-fn visit(list: cel::Value, needs_item: bool, visits: &AtomicUsize) -> Result<cel::Value, ExecutionError> {
-    let weight = weight(&list);
-    if visits.fetch_add(weight, Ordering::Relaxed) + weight > MAX_VISITS {
-        return Err(ExecutionError::function_error("loop", format!("visits more than {MAX_VISITS} values")));
+    let mut size = 1;
+    for child in children {
+        size += prepare(child, depth + 1, outline)?;
     }
-    if needs_item && weight == 1 {
-        return Err(ExecutionError::no_such_key("an item for all()"));
-    }
-    Ok(list)
-}
-
-/// How many values a value consists of. Long text counts as several.
-fn weight(value: &cel::Value) -> usize {
-    1 + match value {
-        cel::Value::List(items) => items.iter().map(weight).sum(),
-        cel::Value::Map(map) => map.map.values().map(weight).sum(),
-        cel::Value::String(text) => text.len() / 16,
-        cel::Value::Bytes(bytes) => bytes.len() / 16,
-        _ => 0,
-    }
+    cost::instrument(&mut node.expr);
+    Ok(size)
 }
 
 fn variable(object: &Value, name: &str) -> cel::Value {

@@ -1,4 +1,4 @@
-//! Refuses names in CEL that are slips. At evaluation they would read as absent, and their rule would never apply.
+//! Refuses names in CEL that are typos. At evaluation they would read as absent, and their rule would never apply.
 
 use std::sync::Arc;
 
@@ -23,12 +23,12 @@ fn check_root(name: &str) -> Result<(), String> {
         return Err("the object's fields are the variables; leave out `self.`".to_owned());
     }
     // Cilium's policies do have `specs`.
-    let is_meant = |root: &&str| name != *root && name != "specs" && is_one_slip_from(&name.to_lowercase(), root);
+    let is_meant = |root: &&str| name != *root && name != "specs" && is_one_edit_from(&name.to_lowercase(), root);
     ROOTS.into_iter().find(is_meant).map_or(Ok(()), |root| Err(format!("there is no {name}; write {root}")))
 }
 
 /// Whether at most one letter is added, dropped or changed, or two neighbours are swapped.
-fn is_one_slip_from(written: &str, meant: &str) -> bool {
+fn is_one_edit_from(written: &str, meant: &str) -> bool {
     let same = written.bytes().zip(meant.bytes()).take_while(|(a, b)| a == b).count();
     match (&written.as_bytes()[same..], &meant.as_bytes()[same..]) {
         ([a, b, written @ ..], [c, d, meant @ ..]) if (a, b) == (d, c) && written == meant => true,
@@ -38,13 +38,18 @@ fn is_one_slip_from(written: &str, meant: &str) -> bool {
     }
 }
 
-fn check_function(call: &CallExpr, bound: &[String], env: &Arc<Env>) -> Result<(), String> {
-    let name = match call.target.as_ref().map(|target| &target.expr) {
-        Some(Expr::Ident(space)) if NAMESPACES.contains(&space.as_str()) && !bound.contains(space) => {
-            format!("{space}.{}", call.func_name)
+/// The whole name of a function in a namespace, such as `base64.encode`, which is parsed as a method of `base64`.
+pub(super) fn qualified_name(call: &CallExpr, bound: &[String]) -> Option<String> {
+    match &call.target.as_ref()?.expr {
+        Expr::Ident(space) if NAMESPACES.contains(&space.as_str()) && !bound.contains(space) => {
+            Some(format!("{space}.{}", call.func_name))
         }
-        _ => call.func_name.clone(),
-    };
+        _ => None,
+    }
+}
+
+fn check_function(call: &CallExpr, bound: &[String], env: &Arc<Env>) -> Result<(), String> {
+    let name = qualified_name(call, bound).unwrap_or_else(|| call.func_name.clone());
     let is_operator = name.contains(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c));
     // The library does not list its functions, but it refuses a second one of the same name.
     if is_operator || cel::Context::with_env(env.clone()).add_function(&name, || true).is_err() {
