@@ -70,6 +70,9 @@ pub(crate) fn own_kind(bundle: &str, kind: &OwnKind, mut values: Value) -> Value
     let properties = values.map_at(&["properties"]);
     properties.append(choice.map_at(&["properties"]));
     properties.insert("rollcall".to_owned(), schema_of::<Settings>());
+    // Server-side apply does not drop a null as other writes do, and turns a map that loses its last field into one.
+    values["nullable"] = true.into();
+    values["properties"]["rollcall"]["nullable"] = true.into();
     let mut crd = parent(kind, &format!("One install of the addon {bundle}."), values);
     crd.set_label(OWN_KIND_LABEL, "true");
     crd.set_annotation(BUNDLE_ANNOTATION, bundle);

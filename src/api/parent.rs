@@ -41,7 +41,7 @@ impl ParentSpec {
     pub fn of_own_kind(bundle: &str, spec: &Value) -> Result<Self, String> {
         let mut values = spec.as_object().cloned().unwrap_or_default();
         let choice = decode(&Value::Object(values.clone()))?;
-        let settings = values.get("rollcall").map(decode).transpose()?.unwrap_or_default();
+        let settings = decode::<Option<Settings>>(&spec["rollcall"])?.unwrap_or_default();
         values.retain(|key, _| !RESERVED_FIELDS.contains(&key.as_str()));
         Ok(Self { bundle: bundle.to_owned(), values, choice, settings })
     }

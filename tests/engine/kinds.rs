@@ -147,3 +147,31 @@ fn deleting_a_bundle_never_deletes_its_parents() {
     assert_eq!(scene.get("ConfigMap", "w"), None);
     assert!(scene.get("CustomResourceDefinition", "widgets.bundle-gone.example.org").is_some());
 }
+
+#[test]
+fn an_empty_spec_is_accepted_however_it_is_applied() {
+    let scene = Scene::new("empty-spec");
+    publish(&scene, Some(SIZE), json!({}));
+    scene.bundle_reason("Ready", "Loaded");
+    let collection = scene.path(&format!("Widget.{}", group(&scene)), "");
+    for (name, flags) in [("server", " --server-side"), ("client", "")] {
+        let parent = Parent::follow(scene.world, &collection, name);
+        // A map that loses its last field is a case of its own.
+        for (spec, size) in [
+            ("", "1"),
+            ("{size: 2}", "2"),
+            ("{}", "1"),
+            ("{size: 3, rollcall: {commonLabels: {a: b}}}", "3"),
+            ("{size: 4, rollcall: {}}", "4"),
+            ("{size: 5, rollcall: null}", "5"),
+            ("null", "1"),
+        ] {
+            let manifest =
+                format!("apiVersion: {}/v1\nkind: Widget\nmetadata: {{name: {name}}}\nspec: {spec}\n", group(&scene));
+            scene.world.try_kubectl(&format!("-n empty-spec apply{flags} -f -"), &manifest).success();
+            scene.find_where("ConfigMap", name, |child| child["data"]["value"] == size);
+            parent.ready();
+        }
+        parent.delete();
+    }
+}

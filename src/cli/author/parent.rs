@@ -111,7 +111,7 @@ pub(in crate::cli) fn read_parent(path: &Path) -> anyhow::Result<(Value, ParentS
 }
 
 fn own_kind_spec(spec: &Value) -> Result<ParentSpec, String> {
-    if let Some(settings) = spec.get("rollcall") {
+    if let Some(settings) = spec.get("rollcall").filter(|settings| !settings.is_null()) {
         decode_strictly::<Settings>(settings).map_err(|error| format!("rollcall: {error}"))?;
     }
     ParentSpec::of_own_kind("", spec)
