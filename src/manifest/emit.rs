@@ -7,6 +7,7 @@ use std::fmt::Write;
 use serde_json::Value;
 
 use super::scalar;
+use super::yaml::spaces;
 
 /// Longer keys need YAML's explicit `? key` form.
 const MAX_SIMPLE_KEY: usize = 1000;
@@ -31,7 +32,7 @@ fn node(value: &Value, indent: usize, out: &mut String) {
         Value::Object(map) if !map.is_empty() => {
             for (index, (key, value)) in map.iter().enumerate() {
                 pad(out, if index == 0 { 0 } else { indent });
-                let key = inline(key);
+                let key = if spaces::in_key(key).is_some() { quoted(key) } else { inline(key) };
                 if key.len() > MAX_SIMPLE_KEY {
                     let _ = writeln!(out, "? {key}");
                     pad(out, indent);
@@ -90,11 +91,13 @@ fn inline(text: &str) -> String {
         && !text.ends_with([' ', ':'])
         && !text.contains(": ")
         && !text.contains(" #")
+        && spaces::in_entry(text).is_none()
         && !looks_numeric
         && matches!(scalar::resolve(text), Ok(Value::String(_)));
-    if plain {
-        return text.to_owned();
-    }
+    if plain { text.to_owned() } else { quoted(text) }
+}
+
+fn quoted(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {
         match c {

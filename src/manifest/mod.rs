@@ -17,6 +17,7 @@ use serde_json::Value;
 pub(crate) use emit::{to_yaml, to_yaml_stream};
 pub(crate) use identity::{GroupKind, ObjectId, group_of};
 pub(crate) use object::Object;
+pub(crate) use yaml::Usage;
 
 /// Something wrong in a file that a person wrote.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,7 +66,12 @@ pub(crate) fn text<'a>(file: &str, bytes: &'a [u8]) -> Result<&'a str, Problem> 
 
 /// Every object in a YAML or JSON file. Names are not required: see [`require_name`].
 pub(crate) fn read_objects(file: &str, text: &str) -> Result<Vec<Manifest>, Problem> {
-    objects_of(file, yaml::read_documents(file, text)?)
+    read_objects_counted(file, text, &mut Usage::default())
+}
+
+/// Like [`read_objects`], for one of several files that share the limits.
+pub(crate) fn read_objects_counted(file: &str, text: &str, usage: &mut Usage) -> Result<Vec<Manifest>, Problem> {
+    objects_of(file, yaml::read_documents(file, text, usage)?)
 }
 
 /// The objects in parsed documents, with lists flattened.
@@ -139,7 +145,12 @@ pub(crate) fn require_name(manifest: &Manifest) -> Result<(), Problem> {
 
 /// The one document of a settings file; null if the file is empty.
 pub(crate) fn read_value(file: &str, text: &str) -> Result<Value, Problem> {
-    let mut documents = yaml::read_documents(file, text)?.into_iter();
+    read_value_counted(file, text, &mut Usage::default())
+}
+
+/// Like [`read_value`], for one of several files that share the limits.
+pub(crate) fn read_value_counted(file: &str, text: &str, usage: &mut Usage) -> Result<Value, Problem> {
+    let mut documents = yaml::read_documents(file, text, usage)?.into_iter();
     match (documents.next(), documents.next()) {
         (_, Some(second)) => Err(Problem::new(
             file,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Files, SETTINGS};
-use crate::manifest::{self, Problem, decode};
+use crate::manifest::{self, Problem, Usage, decode};
 
 pub(crate) const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const WAY_OUT: &str = "build it first: `kustomize build DIR | rollcall pack - --name NAME`";
@@ -28,7 +28,7 @@ fn ends_in(path: &str, ending: &str) -> bool {
 }
 
 /// The manifests and templates to apply, in order.
-pub(super) fn applied(files: &Files) -> Result<Vec<String>, Problem> {
+pub(super) fn applied(files: &Files, usage: &mut Usage) -> Result<Vec<String>, Problem> {
     let (mut applied, mut visited) = (Vec::new(), BTreeSet::new());
     for path in files.keys() {
         let folders = std::iter::once("").chain(path.match_indices('/').map(|(at, _)| &path[..=at]));
@@ -36,7 +36,7 @@ pub(super) fn applied(files: &Files) -> Result<Vec<String>, Problem> {
         let is_aside = path.starts_with("files/") || path.split('/').any(|part| part.starts_with('_'));
         match kustomization {
             Some(kustomization) if kustomization == *path && !is_aside => {
-                follow(files, path, &mut visited, &mut applied)?;
+                follow(files, path, &mut visited, &mut applied, usage)?;
             }
             None if is_manifest(path) && !is_aside && path != SETTINGS => applied.push(path.clone()),
             _ => {}
@@ -49,12 +49,18 @@ fn kustomization_in(files: &Files, folder: &str) -> Option<String> {
     KUSTOMIZATIONS.iter().map(|name| format!("{folder}{name}")).find(|path| files.contains_key(path))
 }
 
-fn follow(files: &Files, path: &str, visited: &mut BTreeSet<String>, applied: &mut Vec<String>) -> Result<(), Problem> {
+fn follow(
+    files: &Files,
+    path: &str,
+    visited: &mut BTreeSet<String>,
+    applied: &mut Vec<String>,
+    usage: &mut Usage,
+) -> Result<(), Problem> {
     let problem = |message: String| Problem::new(path, None, message);
     if !visited.insert(path.to_owned()) {
         return Ok(());
     }
-    let kustomization = manifest::read_value(path, manifest::text(path, &files[path])?)?;
+    let kustomization = manifest::read_value_counted(path, manifest::text(path, &files[path])?, usage)?;
     let is_used = |value: &Value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty());
     for (field, value) in kustomization.as_object().into_iter().flatten() {
         if !matches!(field.as_str(), "apiVersion" | "kind" | "metadata" | "resources") && is_used(value) {
@@ -69,7 +75,13 @@ fn follow(files: &Files, path: &str, visited: &mut BTreeSet<String>, applied: &m
         if files.contains_key(&target) {
             applied.push(target);
         } else {
-            follow(files, &kustomization_in(files, &format!("{target}/")).ok_or_else(missing)?, visited, applied)?;
+            follow(
+                files,
+                &kustomization_in(files, &format!("{target}/")).ok_or_else(missing)?,
+                visited,
+                applied,
+                usage,
+            )?;
         }
     }
     Ok(())

@@ -6,6 +6,7 @@ mod repository;
 pub(crate) mod schema;
 mod settings;
 pub(crate) mod template;
+mod usage;
 mod version;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use serde_json::Value;
 
 use crate::api::repeat::{ChildRef, ConditionRule, ObservedField};
 use crate::health;
-use crate::manifest::{self, Manifest, Problem};
+use crate::manifest::{self, Manifest, Problem, Usage};
 pub(crate) use layout::{KUSTOMIZATIONS, beside, is_content, is_manifest};
 use patch::Patch;
 pub(crate) use repository::{Repository, Version, is_channel, package_names};
@@ -23,6 +24,7 @@ use schema::Schema;
 use settings::Settings;
 pub(crate) use settings::declared_version;
 use template::Templates;
+use usage::RepositoryUsage;
 pub(crate) use version::{channel_version, is_name, parse_version};
 
 pub(crate) const SETTINGS: &str = "rollcall.yaml";
@@ -54,6 +56,8 @@ pub(crate) struct Package {
     pub templates: Templates,
     /// The contents of files/, as templates see them.
     pub files: Option<tera::Value>,
+    /// What its plain files count towards the limits of each render.
+    pub usage: Usage,
 }
 
 /// A file that is applied.
@@ -94,16 +98,22 @@ impl Problems {
 }
 
 impl Package {
-    fn load(name: &str, version: &str, files: &Files) -> Result<Self, Vec<Problem>> {
+    /// Adds what it reads to `total`, even if it fails.
+    fn load(name: &str, version: &str, files: &Files, total: &mut RepositoryUsage) -> Result<Self, Vec<Problem>> {
         let mut problems = Problems::default();
         let mut package = Self { name: name.to_owned(), version: version.to_owned(), ..Self::default() };
         Settings::read_into(&mut package, files, &mut problems);
+        total.add_settings(std::mem::take(&mut package.usage));
         if package.unmet_requirement.is_some() {
             return Ok(package);
         }
-        for path in problems.note(layout::applied(files)).unwrap_or_default() {
-            package.parts.extend(problems.note(Part::read(path, files)));
+        for path in problems.note(layout::applied(files, &mut package.usage)).unwrap_or_default() {
+            package.parts.extend(problems.note(Part::read(path, files, &mut package.usage)));
+            if package.usage.is_exceeded() {
+                break;
+            }
         }
+        total.add(package.usage);
         let is_empty = |part: &Part| matches!(part, Part::Plain(_, objects) if objects.is_empty());
         if package.parts.iter().all(is_empty) && !package.allow_empty && problems.0.is_empty() {
             let message =
@@ -123,19 +133,23 @@ impl Package {
             Err(errors) => problems.0.extend(errors),
         }
         package.files = Some(data_files(files));
-        if problems.0.is_empty() { Ok(package) } else { Err([problems.0, package.templates.strays].concat()) }
+        if problems.0.is_empty() {
+            return Ok(package);
+        }
+        problems.0.extend(package.templates.unknown_values.into_iter().map(|unknown| unknown.problem));
+        Err(problems.0)
     }
 }
 
 impl Part {
-    fn read(path: String, files: &Files) -> Result<Self, Problem> {
+    fn read(path: String, files: &Files, usage: &mut Usage) -> Result<Self, Problem> {
         if layout::is_template(&path) {
             return Ok(Self::Template(path));
         }
         if path == "rollcall.yml" {
             return Err(Problem::new(&path, None, format!("rename it to {SETTINGS}")));
         }
-        let manifests = manifest::read_objects(&path, manifest::text(&path, &files[&path])?)?;
+        let manifests = manifest::read_objects_counted(&path, manifest::text(&path, &files[&path])?, usage)?;
         manifests.iter().try_for_each(manifest::require_name)?;
         let compact = |Manifest { object, line, .. }| (line, object.to_string().into());
         Ok(Self::Plain(path, manifests.into_iter().map(compact).collect()))

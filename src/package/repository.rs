@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::usage::RepositoryUsage;
 use super::version::{channel_version, rank};
 use super::{Files, Package, declared_version, is_content};
 use crate::api::parent::DEFAULT_CHANNEL;
-use crate::manifest::{self, Problem};
+use crate::manifest::{self, Problem, Usage};
 
 #[derive(Debug)]
 pub(crate) struct Repository {
@@ -34,11 +35,11 @@ pub(crate) struct Version {
 }
 
 impl Version {
-    fn load(name: &str, version: String, mut files: Files) -> Arc<Self> {
+    fn load(name: &str, version: String, mut files: Files, total: &mut RepositoryUsage) -> Arc<Self> {
         files.retain(|path, _| is_content(path));
         let contents = files.iter().flat_map(|(path, bytes)| [path.as_bytes(), bytes]);
         let revision = digest(std::iter::once(version.as_bytes()).chain(contents));
-        Arc::new(Self { package: Package::load(name, &version, &files), version, revision })
+        Arc::new(Self { package: Package::load(name, &version, &files, total), version, revision })
     }
 }
 
@@ -86,6 +87,7 @@ impl Repository {
     /// Likewise, for a source that is in use: a mistake in one channel must not stop the other parents.
     pub fn load_despite_channels(files: &Files, package_name: &str) -> Result<Self, Problem> {
         let mut broken_channels = BTreeMap::new();
+        let mut total = RepositoryUsage::default();
         let names = package_names(files);
         let is_single = names.is_empty();
         let (mut by_version, mut channels) = (BTreeMap::<_, Files>::new(), BTreeMap::new());
@@ -99,14 +101,21 @@ impl Repository {
             if let Some((_, version, path)) = split(path).filter(|(name, ..)| *name == package_name) {
                 by_version.entry(rank(version)).or_default().insert(path.to_owned(), bytes.clone());
             } else if is_channel(path, bytes) {
-                match manifest::text(path, bytes).and_then(|text| channel_version(path, text, package_name)) {
+                let mut usage = Usage::default();
+                match manifest::text(path, bytes).and_then(|text| channel_version(path, text, package_name, &mut usage))
+                {
                     Ok(version) => channels.extend(version.map(|version| (path.clone(), version))),
                     Err(problem) => drop(broken_channels.insert(path.clone(), problem)),
                 }
+                total.add(usage);
+                total.check()?;
             }
         }
-        let versions: Vec<_> =
-            by_version.into_iter().map(|((_, version), files)| Version::load(package_name, version, files)).collect();
+        let mut versions = Vec::new();
+        for ((_, version), files) in by_version {
+            versions.push(Version::load(package_name, version, files, &mut total));
+            total.check()?;
+        }
         let pointers = channels.iter().flat_map(|(channel, version)| [channel, version]);
         let problems: Vec<String> = broken_channels.values().map(Problem::to_string).collect();
         let pointers = pointers.chain(&problems);

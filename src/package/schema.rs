@@ -12,6 +12,14 @@ const KEYWORDS: &str = "type properties additionalProperties required items defa
     format nullable pattern minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength minItems \
     maxItems uniqueItems minProperties maxProperties allOf anyOf oneOf not externalDocs";
 
+/// Why values do not fit the schema. The message names the field.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Violation {
+    /// A required value is not given.
+    Missing(String),
+    Invalid(String),
+}
+
 pub(crate) struct Schema {
     written: Value,
     validator: Validator,
@@ -31,9 +39,9 @@ impl Schema {
     }
 
     /// Fills in defaults, then checks. No message quotes a value, which may be a secret.
-    pub fn complete(&self, values: &mut Value) -> Result<(), Vec<String>> {
+    pub fn complete(&self, values: &mut Value) -> Result<(), Vec<Violation>> {
         fill_defaults(&self.written, values);
-        let errors: Vec<String> = self.validator.iter_errors(values).flat_map(describe).take(MAX_ERRORS).collect();
+        let errors: Vec<_> = self.validator.iter_errors(values).flat_map(describe).take(MAX_ERRORS).collect();
         if errors.is_empty() { Ok(()) } else { Err(errors) }
     }
 }
@@ -42,21 +50,19 @@ fn field(error: &ValidationError<'_>) -> String {
     format!("values{}", error.instance_path().as_str().replace('/', ".").replace("~1", "/").replace("~0", "~"))
 }
 
-fn describe(error: ValidationError<'_>) -> Vec<String> {
+fn describe(error: ValidationError<'_>) -> Vec<Violation> {
     let field = field(&error);
     match error.kind() {
         ValidationErrorKind::AdditionalProperties { unexpected } => unexpected
             .iter()
-            .map(|key| format!("{field}.{key} is unknown to this package; check its spelling"))
+            .map(|key| Violation::Invalid(format!("{field}.{key} is unknown to this package; check its spelling")))
             .collect(),
         ValidationErrorKind::Required { property } => {
-            vec![format!("{field}.{} is required", property.as_str().unwrap_or_default())]
+            vec![Violation::Missing(format!("{field}.{} is required", property.as_str().unwrap_or_default()))]
         }
-        ValidationErrorKind::Enum { options } => vec![format!("{field} is not one of {options}")],
-        _ => {
-            let message = error.masked_with(field.as_str()).to_string();
-            vec![if message.contains(&field) { message } else { format!("{field}: {message}") }]
-        }
+        ValidationErrorKind::Enum { options } => vec![Violation::Invalid(format!("{field} is not one of {options}"))],
+        // For every other keyword that is allowed, the library's message has the field's name in place of the value.
+        _ => vec![Violation::Invalid(error.masked_with(field.as_str()).to_string())],
     }
 }
 
@@ -172,7 +178,41 @@ mod tests {
 
     fn complete(values: &str) -> Result<Value, Vec<String>> {
         let mut values = yaml(values);
-        Schema::compile(&yaml(SCHEMA)).unwrap().complete(&mut values).map(|()| values)
+        Schema::compile(&yaml(SCHEMA)).unwrap().complete(&mut values).map(|()| values).map_err(messages)
+    }
+
+    fn messages(violations: Vec<Violation>) -> Vec<String> {
+        violations.into_iter().map(|(Violation::Missing(message) | Violation::Invalid(message))| message).collect()
+    }
+
+    #[test]
+    fn every_keyword_s_complaint_names_the_field() {
+        for (schema, value) in [
+            ("type: string", "1"),
+            ("format: date-time", "x"),
+            ("pattern: a", "x"),
+            ("minimum: 1, exclusiveMinimum: true", "1"),
+            ("maximum: 1, exclusiveMaximum: true", "1"),
+            ("maximum: 0", "1"),
+            ("multipleOf: 2", "1"),
+            ("minLength: 2", "x"),
+            ("maxLength: 0", "x"),
+            ("minItems: 1", "[]"),
+            ("maxItems: 0", "[1]"),
+            ("uniqueItems: true", "[1, 1]"),
+            ("minProperties: 1", "{}"),
+            ("maxProperties: 0", "{b: 1}"),
+            ("additionalProperties: false", "{b: 1}"),
+            ("allOf: [{type: string}]", "1"),
+            ("anyOf: [{type: string}, {type: array}]", "1"),
+            ("oneOf: [{type: string}, {type: array}]", "1"),
+            ("oneOf: [{type: integer}, {type: number}]", "1"),
+            ("not: {type: integer}", "1"),
+        ] {
+            let compiled = Schema::compile(&yaml(&format!("properties: {{a: {{{schema}}}}}"))).unwrap();
+            let found = messages(compiled.complete(&mut yaml(&format!("a: {value}"))).expect_err(schema));
+            assert!(found.iter().all(|message| message.contains("values.a")), "{schema}: {found:?}");
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::schema::Schema;
 use super::version::read_version;
 use super::{Files, Package, Problems, SETTINGS};
 use crate::api::repeat::{ConditionRule, ObservedField};
-use crate::manifest::{self, Problem, decode};
+use crate::manifest::{self, Problem, Usage, decode};
 
 /// The entries of lists are read one by one, so that each mistake is told.
 #[derive(Default, Deserialize)]
@@ -26,15 +26,16 @@ pub(super) struct Settings {
     health: Option<Vec<Value>>,
 }
 
-fn document(files: &Files) -> Result<Value, Problem> {
-    files
-        .get(SETTINGS)
-        .map_or(Ok(Value::Null), |bytes| manifest::read_value(SETTINGS, manifest::text(SETTINGS, bytes)?))
+fn document(files: &Files, usage: &mut Usage) -> Result<Value, Problem> {
+    files.get(SETTINGS).map_or(Ok(Value::Null), |bytes| {
+        manifest::read_value_counted(SETTINGS, manifest::text(SETTINGS, bytes)?, usage)
+    })
 }
 
 /// The version that a package gives itself, if that much of its settings can be read.
 pub(crate) fn declared_version(files: &Files) -> String {
-    document(files).ok().and_then(|document| read_version(&document["version"]).ok()).unwrap_or_default()
+    let document = document(files, &mut Usage::default()).ok();
+    document.and_then(|document| read_version(&document["version"]).ok()).unwrap_or_default()
 }
 
 fn problem(message: String) -> Problem {
@@ -48,7 +49,7 @@ fn is_met(requirement: &str) -> Result<bool, semver::Error> {
 
 impl Settings {
     pub fn read_into(package: &mut Package, files: &Files, problems: &mut Problems) {
-        let Some(document) = problems.note(document(files)) else { return };
+        let Some(document) = problems.note(document(files, &mut package.usage)) else { return };
         package.values_schema = document.get("values").filter(|schema| !schema.is_null()).cloned();
         if let Some(requirement) = document["requires"].as_str().filter(|text| is_met(text).is_ok_and(|met| !met)) {
             package.unmet_requirement = Some(requirement.to_owned());

@@ -8,11 +8,13 @@ pub(crate) fn files(texts: &[(&str, &str)]) -> Files {
 
 pub(crate) fn load(texts: &[(&str, &str)]) -> Result<Package, String> {
     let lines = |problems: Vec<Problem>| problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n");
-    Package::load("shop", "1.0.0", &files(texts)).map_err(lines)
+    Package::load("shop", "1.0.0", &files(texts), &mut RepositoryUsage::default()).map_err(lines)
 }
 
 fn applied(texts: &[(&str, &str)]) -> Result<String, String> {
-    layout::applied(&files(texts)).map(|paths| paths.join(" ")).map_err(|problem| problem.to_string())
+    layout::applied(&files(texts), &mut Usage::default())
+        .map(|paths| paths.join(" "))
+        .map_err(|problem| problem.to_string())
 }
 
 #[test]

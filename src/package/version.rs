@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::manifest::{self, Problem, decode};
+use crate::manifest::{self, Problem, Usage, decode};
 
 /// Reads a semantic version, also with a leading `v` or without its last numbers.
 pub(crate) fn parse_version(text: &str) -> Option<semver::Version> {
@@ -37,7 +37,12 @@ pub(super) fn read_version(value: &Value) -> Result<String, String> {
 }
 
 /// The highest version that a channel lists for a package. An entry with no name fits every package.
-pub(crate) fn channel_version(file: &str, text: &str, package: &str) -> Result<Option<String>, Problem> {
+pub(crate) fn channel_version(
+    file: &str,
+    text: &str,
+    package: &str,
+    usage: &mut Usage,
+) -> Result<Option<String>, Problem> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Entry {
@@ -46,7 +51,7 @@ pub(crate) fn channel_version(file: &str, text: &str, package: &str) -> Result<O
     }
 
     let problem = |message: String| Problem::new(file, None, message);
-    let channel = manifest::read_value(file, text)?;
+    let channel = manifest::read_value_counted(file, text, usage)?;
     let entries = channel.get("manifests").ok_or_else(|| {
         problem(format!("is not a channel; write `manifests: [{{name: {package}, version: 1.0.0}}]`"))
     })?;
@@ -74,7 +79,8 @@ mod tests {
             ("{name: b, version: 1.0.0}", None),
             ("", None),
         ] {
-            let found = channel_version("stable", &format!("manifests: [{entries}]"), "a").unwrap();
+            let found =
+                channel_version("stable", &format!("manifests: [{entries}]"), "a", &mut Usage::default()).unwrap();
             assert_eq!(found.as_deref(), expected, "{entries}");
         }
     }
@@ -87,7 +93,7 @@ mod tests {
             ("manifests: [{version: ../x}]", "is not a version"),
             ("manifests: [{nmae: b, version: 1.0.0}]", "unknown field `nmae`"),
         ] {
-            let problem = channel_version("stable", text, "a").unwrap_err();
+            let problem = channel_version("stable", text, "a", &mut Usage::default()).unwrap_err();
             assert!(problem.message.contains(complaint), "{problem}");
         }
     }

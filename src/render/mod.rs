@@ -14,7 +14,8 @@ use serde_json::{Map, Value, json};
 use crate::api::repeat::{ConditionRule, ObservedField};
 use crate::manifest::{GroupKind, Manifest, Object, Problem};
 use crate::package::patch::Patch;
-use crate::package::{Package, Part, SETTINGS, child_templates, schema};
+use crate::package::schema::{self, Violation};
+use crate::package::{Package, Part, SETTINGS, child_templates, template};
 pub(crate) use input::Input;
 
 const MAX_OBJECTS: usize = 10_000;
@@ -40,11 +41,54 @@ pub(crate) enum ErrorKind {
 pub(crate) struct Error {
     pub kind: ErrorKind,
     pub messages: Vec<String>,
+    /// One for each message.
+    causes: Vec<Cause>,
+}
+
+/// What a message is about, for callers that treat some causes differently.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Cause {
+    /// The schema requires a value that is not given.
+    MissingValue,
+    /// A template read a name that is not set.
+    Undefined {
+        file: String,
+        line: Option<usize>,
+    },
+    Other,
 }
 
 impl Error {
     fn new<T: ToString>(kind: ErrorKind, messages: impl IntoIterator<Item = T>) -> Self {
-        Self { kind, messages: messages.into_iter().take(MAX_MESSAGES).map(|message| message.to_string()).collect() }
+        Self::with_causes(kind, messages.into_iter().map(|message| (message.to_string(), Cause::Other)))
+    }
+
+    fn with_causes(kind: ErrorKind, entries: impl Iterator<Item = (String, Cause)>) -> Self {
+        let (messages, causes) = entries.take(MAX_MESSAGES).unzip();
+        Self { kind, messages, causes }
+    }
+
+    fn of_values(violations: Vec<Violation>) -> Self {
+        let entry = |violation| match violation {
+            Violation::Missing(message) => (message, Cause::MissingValue),
+            Violation::Invalid(message) => (message, Cause::Other),
+        };
+        Self::with_causes(ErrorKind::InvalidValues, violations.into_iter().map(entry))
+    }
+
+    fn of_templates(errors: Vec<template::Error>) -> Self {
+        let entry = |error| match error {
+            template::Error::Undefined(problem) => {
+                (problem.to_string(), Cause::Undefined { file: problem.file, line: problem.line })
+            }
+            template::Error::Other(problem) => (problem.to_string(), Cause::Other),
+        };
+        Self::with_causes(ErrorKind::RenderFailed, errors.into_iter().map(entry))
+    }
+
+    /// Each message with its cause.
+    pub fn entries(&self) -> impl Iterator<Item = (&String, &Cause)> {
+        self.messages.iter().zip(&self.causes)
     }
 
     fn failed(message: impl ToString) -> Self {
@@ -120,7 +164,7 @@ fn values(package: &Package, input: &Input) -> Result<Value, Error> {
         schema::merge(&mut values, layer.clone());
     }
     if let Some(schema) = &package.schema {
-        schema.complete(&mut values).map_err(|messages| Error::new(ErrorKind::InvalidValues, messages))?;
+        schema.complete(&mut values).map_err(Error::of_values)?;
     }
     Ok(values)
 }
@@ -137,13 +181,18 @@ fn run_templates(package: &Package, input: &Input) -> Result<Rendered, Error> {
     context.insert_value("files", package.files.clone().into());
     let renderer = package.templates.renderer(context);
 
-    let (mut objects, mut problems) = (Vec::new(), Vec::new());
+    let (mut objects, mut problems, mut usage) = (Vec::new(), Vec::new(), package.usage);
     for part in &package.parts {
         let manifests = match part {
-            Part::Template(name) => renderer.objects(name),
-            Part::Plain(file, objects) => objects.iter().map(|(line, json)| thaw(file, *line, json)).collect(),
+            Part::Template(name) => renderer.objects(name, &mut usage),
+            Part::Plain(file, objects) => {
+                objects.iter().map(|(line, json)| Ok(parse_plain(file, *line, json)?)).collect()
+            }
         };
         manifests.map_or_else(|problem| problems.push(problem), |manifests| objects.extend(manifests));
+        if usage.is_exceeded() {
+            break;
+        }
         if objects.len() > MAX_OBJECTS {
             return Err(Error::failed(format!("the package renders more than {MAX_OBJECTS} objects; split it")));
         }
@@ -154,11 +203,13 @@ fn run_templates(package: &Package, input: &Input) -> Result<Rendered, Error> {
     }
     // An include that is wrong is so for each template that uses it.
     problems.dedup();
-    Error::unless_empty(problems)?;
+    if !problems.is_empty() {
+        return Err(Error::of_templates(problems));
+    }
     Ok(Rendered { namespace: namespace.to_owned(), objects, conditions, observed_state })
 }
 
-fn thaw(file: &str, line: usize, json: &str) -> Result<Manifest, Problem> {
+fn parse_plain(file: &str, line: usize, json: &str) -> Result<Manifest, Problem> {
     let object = json.parse().map_err(|error| Problem::new(file, Some(line), format!("{error}")))?;
     Ok(Manifest { object, file: file.to_owned(), line })
 }

@@ -145,7 +145,8 @@ impl Crawl<'_> {
             Err(error) => return Err(error.within(name)),
         };
         let text = manifest::text(name, &download.content);
-        let version = text.and_then(|text| package::channel_version(name, text, package));
+        let version =
+            text.and_then(|text| package::channel_version(name, text, package, &mut manifest::Usage::default()));
         self.found.insert(name.to_owned(), download);
         version.map_err(|problem| Error::Invalid(problem.to_string()))
     }

@@ -182,3 +182,25 @@ fn an_unknown_value_hides_no_other_problem() {
     assert_eq!(output.stderr, "2 problems\n", "{}", output.stdout);
     assert_contains(&output.stdout, "no case renders Pod never");
 }
+
+#[test]
+fn a_no_break_space_is_named_in_manifests_and_templates() {
+    let folder = Folder::with(&[
+        ("a.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name:\u{a0}a\n"),
+        ("b.tera", &GREETING.replace("greeting: ", "greeting:\u{a0}")),
+        ("c.tera", "apiVersion: v1\nkind:\u{a0}ConfigMap\nmetadata: {{ parent | tojson }}\n"),
+    ]);
+    let complaint = "there is a no-break space (U+00A0) after a key";
+    folder.refuses("render a.yaml", &format!("a.yaml:4: {complaint}"));
+    folder.refuses("render b.tera", &format!("b.tera:6: {complaint}"));
+    folder.refuses("render c.tera", &format!("c.tera:2: not valid YAML: {complaint}"));
+}
+
+#[test]
+fn lint_reports_an_unknown_value_once_however_it_is_read() {
+    for reading in ["{{ values.tga }}", "{{ values.tga | upper }}", "{{ values.tga.a }}", "{{ values.tga ~ 'a' }}"] {
+        let template = format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {reading}\n");
+        let folder = Folder::with(&[("rollcall.yaml", "values: {properties: {tag: {}}}"), ("a.tera", &template)]);
+        assert_eq!(folder.run("lint").stderr, "1 problem\n", "{reading}");
+    }
+}

@@ -2,6 +2,7 @@
 
 mod checking;
 mod kubectl;
+mod limits;
 mod packing;
 
 use serde_json::Value;

@@ -9,8 +9,9 @@ use crate::api::repeat::ChildRef;
 use crate::cli::show::count;
 use crate::cli::{Outcome, output};
 use crate::manifest::Object;
+use crate::package::template::UnknownValue;
 use crate::package::{self, Package, Repository, SETTINGS, Version};
-use crate::render::{ErrorKind, Rendered};
+use crate::render::{Cause, ErrorKind, Rendered};
 
 /// Check a package or a repository, and list all that is wrong
 ///
@@ -56,11 +57,13 @@ fn lint(addon: &Addon) -> Vec<String> {
         match &version.package {
             Err(errors) => problems.extend(addon.located(version, errors)),
             Ok(package) => {
-                problems.extend(addon.located(version, &package.templates.strays));
-                let mended = without_strays(addon, version, package);
-                let mended = mended.iter().flat_map(|all| &all.versions).find(|it| it.version == version.version);
-                let mended = mended.and_then(|version| version.package.as_ref().ok());
-                problems.extend(lint_renders(&addon.folder(version), package, mended, &cases));
+                let unknown = package.templates.unknown_values.iter().map(|unknown| unknown.problem.clone());
+                problems.extend(addon.located(version, &Vec::from_iter(unknown)));
+                let substituted = with_placeholders(addon, version, package);
+                let substituted =
+                    substituted.iter().flat_map(|all| &all.versions).find(|it| it.version == version.version);
+                let substituted = substituted.and_then(|version| version.package.as_ref().ok());
+                problems.extend(lint_renders(&addon.folder(version), package, substituted, &cases));
             }
         }
     }
@@ -75,13 +78,13 @@ fn misplaced(addon: &Addon, version: &Version) -> Option<String> {
 }
 
 /// The repository with a word in place of each unknown value, which would stop the renders that other checks need.
-fn without_strays(addon: &Addon, version: &Version, package: &Package) -> Option<Repository> {
-    package.templates.strays.first()?;
+fn with_placeholders(addon: &Addon, version: &Version, package: &Package) -> Option<Repository> {
+    package.templates.unknown_values.first()?;
     let mut files = addon.files.clone();
-    for stray in &package.templates.strays {
-        let (path, file) = (stray.message.split('`').nth(1)?, files.get_mut(&(addon.folder(version) + &stray.file))?);
+    for UnknownValue { path, problem } in &package.templates.unknown_values {
+        let file = files.get_mut(&(addon.folder(version) + &problem.file))?;
         let mut text = str::from_utf8(file).ok()?.to_owned();
-        let ends: Vec<usize> = text.rmatch_indices(path).map(|(start, _)| start + path.len()).collect();
+        let ends: Vec<usize> = text.rmatch_indices(path.as_str()).map(|(start, _)| start + path.len()).collect();
         for end in ends {
             if !text[end..].starts_with(|c: char| c.is_alphanumeric() || c == '_') {
                 text.replace_range(end - path.len()..end, "'unknown'");
@@ -92,8 +95,8 @@ fn without_strays(addon: &Addon, version: &Version, package: &Package) -> Option
     Repository::load_despite_channels(&files, &addon.package_name).ok()
 }
 
-fn lint_renders(folder: &str, package: &Package, mended: Option<&Package>, cases: &[Case]) -> Vec<String> {
-    let (mut problems, mut renders, mut told) = (Vec::new(), Vec::new(), HashSet::new());
+fn lint_renders(folder: &str, package: &Package, substituted: Option<&Package>, cases: &[Case]) -> Vec<String> {
+    let (mut problems, mut renders, mut reported) = (Vec::new(), Vec::new(), HashSet::new());
     let defaults = Case::read(format!("{folder} with the default values").trim_start(), "", &package.name).ok();
     let has_own_cases = cases.iter().any(|case| case.error.is_none());
     for (case, is_default) in defaults.iter().map(|case| (case, true)).chain(cases.iter().map(|case| (case, false))) {
@@ -105,30 +108,35 @@ fn lint_renders(folder: &str, package: &Package, mended: Option<&Package>, cases
             Err(_) if case.error.is_some() => continue,
             Err(error) => error,
         };
-        renders.extend(mended.and_then(|mended| case.render(mended).ok()));
-        // A package may insist on values. Without a schema, only its cases can say that it does.
-        let insists = |message: &String| match error.kind {
-            ErrorKind::InvalidValues => message.ends_with(" is required"),
+        renders.extend(substituted.and_then(|substituted| case.render(substituted).ok()));
+        // A package may require values. Without a schema, only its having cases shows that it does.
+        let needs_values = |cause: &Cause| match error.kind {
+            ErrorKind::InvalidValues => *cause == Cause::MissingValue,
             _ => has_own_cases && package.schema.is_none(),
         };
-        for message in error.messages.iter().filter(|message| !(is_default && insists(message))) {
-            let repeats_a_stray =
-                message.contains("` is not defined")
-                    && package.templates.strays.iter().any(|stray| {
-                        message.starts_with(&format!("{}:{}:", stray.file, stray.line.unwrap_or_default()))
-                    });
-            if !repeats_a_stray && told.insert(message.clone()) {
+        for (message, cause) in error.entries().filter(|(_, cause)| !(is_default && needs_values(cause))) {
+            if !is_unknown_value(package, cause) && reported.insert(message.clone()) {
                 problems.push(format!("{}: {message}", case.file));
             }
         }
     }
-    if problems.is_empty() && renders.is_empty() && package.templates.strays.is_empty() {
+    if problems.is_empty() && renders.is_empty() && package.templates.unknown_values.is_empty() {
         problems
             .push(format!("{folder}tests: the package needs values, and no case gives them; add tests/default.yaml"));
     } else if !renders.is_empty() {
         problems.extend(unrendered_children(&renders).map(|message| format!("{folder}{SETTINGS}: {message}")));
     }
     problems
+}
+
+/// Whether a render failed on a value that the schema lacks, which has been reported already.
+fn is_unknown_value(package: &Package, cause: &Cause) -> bool {
+    let Cause::Undefined { file, line } = cause else { return false };
+    package
+        .templates
+        .unknown_values
+        .iter()
+        .any(|unknown| unknown.problem.file == *file && unknown.problem.line == *line)
 }
 
 /// Each rule's child, as one render names it.

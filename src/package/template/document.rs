@@ -6,13 +6,13 @@ use granit_parser::{Event, Parser, ScalarStyle};
 use serde_json::{Map, Value};
 
 use super::markup::{self, Form, Indent, OPEN, Part, Piece};
-use crate::manifest::yaml::{self, Document};
+use crate::manifest::yaml::{self, Document, Usage};
 
 /// What went wrong, and on which of the package's template lines.
 pub(super) type Fault = (usize, String);
 
 /// Each document's `line` is one of the package's template lines. `first_line` is that of the template.
-pub(super) fn read(output: &str, first_line: usize) -> Result<Vec<Document>, Fault> {
+pub(super) fn read(output: &str, first_line: usize, usage: &mut Usage) -> Result<Vec<Document>, Fault> {
     let mut probes = 0;
     let mut sheet = Sheet::lay_out(output, first_line, |spot| {
         probes += 1;
@@ -22,7 +22,7 @@ pub(super) fn read(output: &str, first_line: usize) -> Result<Vec<Document>, Fau
         let (places, mut numbers) = (sheet.places()?, 0..);
         sheet = Sheet::lay_out(output, first_line, |spot| spot.settle(numbers.next().and_then(|n| places.get(&n))))?;
     }
-    let mut documents = yaml::read_documents("", &sheet.text).map_err(|problem| {
+    let mut documents = yaml::read_documents("", &sheet.text, usage).map_err(|problem| {
         let message = markup::expand(&problem.message).unwrap_or(problem.message);
         (sheet.origin(problem.line.unwrap_or(1)), message)
     })?;
@@ -175,8 +175,10 @@ impl Sheet {
         let probe = |part: Part<'_>| if let Part::Token(index) = part { index.checked_sub(PROBES) } else { None };
         let mut places = HashMap::new();
         for event in Parser::new_from_str(&self.text) {
-            let (event, _) = event
-                .map_err(|error| (self.origin(error.marker().line()), format!("not valid YAML: {}", error.info())))?;
+            let (event, _) = event.map_err(|error| {
+                let problem = yaml::syntax_problem("", &self.text, &error);
+                (self.origin(problem.line.unwrap_or(1)), problem.message)
+            })?;
             let Event::Scalar { value, style, tag, .. } = event else { continue };
             match style {
                 ScalarStyle::Plain { .. } if tag.is_none() && markup::parts(&value).count() == 1 => {

@@ -12,6 +12,7 @@ use tera::{Kwargs, State, Tera, Value};
 
 use super::markup::{self, Form, Indent, Part, Piece, STEP, check_size, spend};
 use crate::manifest::to_yaml;
+use crate::manifest::yaml::MAX_NODES;
 
 const MAX_DEPTH: usize = 100;
 
@@ -120,6 +121,7 @@ fn unmarked(value: &Value, _: &Kwargs) -> Filtered {
 fn need(value: &Value, arguments: &Kwargs) -> Filtered {
     if value.is_undefined() {
         let name: &str = arguments.must_get("name")?;
+        markup::note_undefined();
         return Err(
             format!("`{name}` is not defined; check its spelling, set it, or add `| default(value=...)`").into()
         );
@@ -164,7 +166,34 @@ fn data(value: &Value) -> Result<serde_json::Value, Box<dyn std::error::Error>> 
     if value.is_bytes() || value.is_undefined() {
         return Err(not_text(value).into());
     }
+    let mut size = DataSize::default();
+    size.add(value)?;
+    spend(size.nodes * STEP)?;
     Ok(serde_json::to_value(to_text(value, &Kwargs::default())?)?)
+}
+
+/// Tera shares a value that occurs several times in another. A conversion to JSON copies each occurrence.
+#[derive(Default)]
+struct DataSize {
+    nodes: usize,
+    bytes: usize,
+}
+
+impl DataSize {
+    fn add(&mut self, value: &Value) -> Result<(), String> {
+        self.nodes += 1;
+        self.bytes += value.as_str().map_or(0, str::len);
+        if self.nodes > MAX_NODES {
+            return Err(format!("this value has more than {MAX_NODES} keys and values; split it"));
+        }
+        check_size(self.bytes)?;
+        for (key, item) in value.as_map().into_iter().flat_map(|map| map.iter()) {
+            self.nodes += 1;
+            self.bytes += key.as_str().map_or(0, str::len);
+            self.add(item)?;
+        }
+        value.as_array().unwrap_or_default().iter().try_for_each(|item| self.add(item))
+    }
 }
 
 fn tojson(value: &Value, _: &Kwargs) -> Filtered {

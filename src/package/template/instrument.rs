@@ -28,12 +28,12 @@ pub(super) struct ValuesPath {
 pub(super) struct Instrumented {
     pub source: String,
     /// The paths that the schema rules out.
-    pub strays: Vec<ValuesPath>,
+    pub unknown_values: Vec<ValuesPath>,
 }
 
 /// `first_line` numbers the template's first line among all of the package's.
 pub(super) fn instrument(source: &str, first_line: usize, schema: Option<&serde_json::Value>) -> Instrumented {
-    let mut writer = Rewriter { source, schema, edits: Vec::new(), loops: Vec::new(), strays: Vec::new() };
+    let mut writer = Rewriter { source, schema, edits: Vec::new(), loops: Vec::new(), unknown_values: Vec::new() };
     for segment in segments(source) {
         match segment {
             Segment::Text(range) => writer.mark_lines(range),
@@ -50,7 +50,7 @@ pub(super) fn instrument(source: &str, first_line: usize, schema: Option<&serde_
         copied = offset;
         out.push_str(&edit.unwrap_or_else(|| markup::line_mark(line)));
     }
-    Instrumented { source: out + &source[copied..], strays: writer.strays }
+    Instrumented { source: out + &source[copied..], unknown_values: writer.unknown_values }
 }
 
 /// What becomes of an expression's result.
@@ -70,7 +70,7 @@ struct Rewriter<'a> {
     edits: Vec<(usize, Option<String>)>,
     /// Where the head of each open loop ends.
     loops: Vec<usize>,
-    strays: Vec<ValuesPath>,
+    unknown_values: Vec<ValuesPath>,
 }
 
 /// A filter, a test or a subscript after an operand.
@@ -276,7 +276,7 @@ impl Rewriter<'_> {
         let keys: Vec<String> = steps.map_while(literal_key).map(str::to_owned).collect();
         match path[0].text {
             "values" if self.schema.is_some_and(|schema| lacks(schema, &keys)) => {
-                self.strays.push(ValuesPath { keys, offset: path[0].start });
+                self.unknown_values.push(ValuesPath { keys, offset: path[0].start });
                 false
             }
             "parent" | "package" => path.len() > 3,

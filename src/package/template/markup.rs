@@ -89,6 +89,7 @@ struct State {
     pieces: Vec<Piece>,
     work: usize,
     output: usize,
+    read_undefined: bool,
 }
 
 thread_local! {
@@ -119,6 +120,16 @@ pub(super) fn spend(work: usize) -> Result<(), String> {
         }
         Ok(())
     })
+}
+
+/// Records that a filter failed on an undefined name. Tera passes only the text of a filter's error along.
+pub(super) fn note_undefined() {
+    RENDER.with_borrow_mut(|render| render.read_undefined = true);
+}
+
+/// Whether [`note_undefined`] was called since this was last asked.
+pub(super) fn take_undefined() -> bool {
+    RENDER.with_borrow_mut(|render| std::mem::take(&mut render.read_undefined))
 }
 
 pub(super) fn count_output(bytes: usize) -> Result<(), String> {

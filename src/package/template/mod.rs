@@ -8,12 +8,14 @@ mod filters;
 mod instrument;
 mod markup;
 mod syntax;
+mod tera_error;
 
 use std::io;
 
 use tera::{Context, ErrorKind, Tera};
 
-use crate::manifest::{self, Manifest, Problem};
+use crate::manifest::{self, Manifest, Problem, Usage};
+use tera_error::{NameKind, RenderError};
 
 const MAX_SNIPPET: usize = 160;
 
@@ -41,13 +43,33 @@ fn declares_secret(line: &str) -> bool {
     words.any(|word| word == "kind") && words.next() == Some("Secret")
 }
 
+/// A place where a template reads a value that the schema lacks.
+pub(crate) struct UnknownValue {
+    /// Such as `values.image.tga`.
+    pub path: String,
+    pub problem: Problem,
+}
+
+/// Why a template could not be rendered.
+#[derive(PartialEq)]
+pub(crate) enum Error {
+    /// It read a name that is not set.
+    Undefined(Problem),
+    Other(Problem),
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self::Other(problem)
+    }
+}
+
 /// A package's templates, compiled.
 #[derive(Default)]
 pub(crate) struct Templates {
     tera: Option<Tera>,
     sources: Vec<Source>,
-    /// Where templates read values that the schema lacks.
-    pub strays: Vec<Problem>,
+    pub unknown_values: Vec<UnknownValue>,
 }
 
 impl Templates {
@@ -60,7 +82,7 @@ impl Templates {
             templates.sources.push(Source { name, text, first_line });
             first_line += lines;
         }
-        let (mut problems, mut rewritten, mut strays) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut problems, mut rewritten, mut unknown_values) = (Vec::new(), Vec::new(), Vec::new());
         for source in &templates.sources {
             if let Err(problem) = templates.check_syntax(source) {
                 problems.push(problem);
@@ -68,22 +90,29 @@ impl Templates {
             }
             let instrumented = instrument::instrument(&source.text, source.first_line, schema);
             rewritten.push((&source.name, instrumented.source));
-            strays.extend(instrumented.strays.into_iter().map(|path| {
-                let message = format!("`values.{}` is not in the schema in rollcall.yaml", path.keys.join("."));
-                templates.problem(&source.name, line_at(&source.text, path.offset), &message)
+            unknown_values.extend(instrumented.unknown_values.into_iter().map(|path| {
+                let (line, path) = (line_at(&source.text, path.offset), format!("values.{}", path.keys.join(".")));
+                let message = format!("`{path}` is not in the schema in rollcall.yaml");
+                UnknownValue { problem: templates.problem(&source.name, line, &message), path }
             }));
         }
         let mut tera = filters::engine();
         if let Err(error) = tera.add_raw_templates(rewritten) {
-            // What a broken template would have defined is missing too, which is no news.
-            let is_news = |problem: &Problem| problems.is_empty() || problem.message.starts_with("Unknown filter");
-            let unresolved: Vec<Problem> = templates.unresolved(&error).into_iter().filter(is_news).collect();
-            problems.extend(unresolved);
+            let text = error.to_string();
+            let mut unresolved = tera_error::unresolved(&text);
+            if !problems.is_empty() {
+                // Whatever a broken template would have defined is missing too, but no template defines a filter.
+                unresolved.retain(|name| name.kind == NameKind::Filter);
+            } else if unresolved.is_empty() {
+                problems.push(Problem::new("templates", None, &text));
+            }
+            problems.extend(unresolved.iter().map(|name| templates.problem(name.file, name.line, name.message)));
         }
         if !problems.is_empty() {
-            return Err([problems, strays].concat());
+            problems.extend(unknown_values.into_iter().map(|unknown| unknown.problem));
+            return Err(problems);
         }
-        Ok(Self { tera: Some(tera), strays, ..templates })
+        Ok(Self { tera: Some(tera), unknown_values, ..templates })
     }
 
     fn check_syntax(&self, source: &Source) -> Result<(), Problem> {
@@ -97,19 +126,6 @@ impl Templates {
         let Err(error) = Tera::new().add_raw_template(&source.name, &source.text) else { return Ok(()) };
         let ErrorKind::SyntaxError(report) = error.kind() else { return Ok(()) };
         Err(self.problem(&source.name, report.span().start_line, report.message()))
-    }
-
-    /// Tera gives unknown filters, components and includes as one text of reports.
-    fn unresolved(&self, error: &tera::Error) -> Vec<Problem> {
-        let text = error.to_string();
-        let lines: Vec<&str> = text.lines().collect();
-        let located = lines.windows(2).filter_map(|pair| {
-            let (place, _column) = pair[1].trim_start().strip_prefix("--> ")?.rsplit_once(':')?;
-            let (file, line) = place.rsplit_once(':')?;
-            Some(self.problem(file, line.parse().ok()?, pair[0].strip_prefix("error: ")?))
-        });
-        let problems: Vec<Problem> = located.collect();
-        if problems.is_empty() { vec![Problem::new("templates", None, text)] } else { problems }
     }
 
     fn source(&self, name: &str) -> Option<&Source> {
@@ -144,9 +160,9 @@ pub(crate) struct Renderer<'a> {
 }
 
 impl Renderer<'_> {
-    pub fn objects(&self, name: &str) -> Result<Vec<Manifest>, Problem> {
+    pub fn objects(&self, name: &str, usage: &mut Usage) -> Result<Vec<Manifest>, Error> {
         let first_line = self.templates.source(name).map_or(0, |source| source.first_line);
-        let documents = document::read(&self.markup(name)?, first_line).map_err(|(number, message)| {
+        let documents = document::read(&self.markup(name)?, first_line, usage).map_err(|(number, message)| {
             let (file, line) = self.templates.locate(number);
             self.problem(name, file, line, &message)
         })?;
@@ -159,12 +175,12 @@ impl Renderer<'_> {
         Ok(manifests)
     }
 
-    pub fn text(&self, name: &str) -> Result<String, Problem> {
-        markup::expand(&self.markup(name)?).map_err(|message| Problem::new(name, None, message))
+    pub fn text(&self, name: &str) -> Result<String, Error> {
+        markup::expand(&self.markup(name)?).map_err(|message| Problem::new(name, None, message).into())
     }
 
-    fn markup(&self, name: &str) -> Result<String, Problem> {
-        let whole_file = |message: String| Problem::new(name, None, message);
+    fn markup(&self, name: &str) -> Result<String, Error> {
+        let whole_file = |message: String| Error::Other(Problem::new(name, None, message));
         let tera = self.templates.tera.as_ref().ok_or_else(|| whole_file("is not compiled".to_owned()))?;
         let mut output = Output::default();
         let Err(error) = tera.render_to(name, &self.context, &mut output) else {
@@ -173,7 +189,13 @@ impl Renderer<'_> {
         let ErrorKind::RenderingError(report) = error.kind() else {
             return Err(whole_file(output.refusal.unwrap_or_else(|| error.to_string())));
         };
-        Err(self.problem(name, report.filename(), report.span().start_line, &without_value(report.message())))
+        let problem = |message: String| self.problem(name, report.filename(), report.span().start_line, &message);
+        Err(match (RenderError::classify(report.message()), markup::take_undefined()) {
+            (RenderError::Undefined(message), _) | (RenderError::Other(message), true) => {
+                Error::Undefined(problem(message))
+            }
+            (RenderError::Other(message), false) => Error::Other(problem(message)),
+        })
     }
 
     fn problem(&self, rendered: &str, file: &str, line: usize, message: &str) -> Problem {
@@ -182,16 +204,6 @@ impl Renderer<'_> {
             return Problem::new(file, Some(line), message);
         }
         self.templates.problem(file, line, message)
-    }
-}
-
-/// Tera quotes the value that a conversion or a test refused, and that may be a secret.
-fn without_value(message: &str) -> String {
-    let quoted = ["The string `", "Value `"].iter().any(|start| message.starts_with(start));
-    let complaint = ["` cannot be converted", "` is "].iter().find_map(|start| message.rfind(start));
-    match complaint {
-        Some(at) if quoted => format!("the value{}", &message[at + 1..]),
-        _ => message.to_owned(),
     }
 }
 

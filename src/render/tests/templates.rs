@@ -220,12 +220,12 @@ fn an_undefined_name_is_an_error_wherever_it_is_used() {
     let typed = |template| spec_of(&package(template, "values: {properties: {tls: {}}}")?, json!({}));
     assert_eq!(typed("k: {% if values.tls %}1{% else %}2{% endif %}"), Ok(json!({"k": 2})));
     assert_refused(typed("k: {% if values.tsl %}1{% endif %}"), "`values.tsl` is not defined");
-    for (path, strays) in
+    for (path, expected) in
         [("values['tsl']", 1), ("values?[\"tsl\"]", 1), ("values['tls']", 0), ("values[namespace]", 0)]
     {
         let package = package(&format!("k: {{{{ {path} }}}}"), "values: {properties: {tls: {}}}").unwrap();
-        let found = package.templates.strays.iter().filter(|stray| stray.message.contains(path));
-        assert_eq!(found.count(), strays, "{path}");
+        let found = package.templates.unknown_values.iter().filter(|unknown| unknown.problem.message.contains(path));
+        assert_eq!(found.count(), expected, "{path}");
     }
 }
 

@@ -1,17 +1,20 @@
 //! YAML and JSON text to values, as kubectl reads it.
 
+mod json;
+pub(super) mod spaces;
+mod usage;
+
 use std::collections::HashMap;
 
-use granit_parser::{Event, Parser, ScalarStyle, Tag};
+use granit_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
 use serde_json::{Map, Value};
 
 use super::{Problem, scalar};
+pub(crate) use usage::{MAX_NODES, Usage};
 
 pub(crate) const MAX_BYTES: usize = 64 << 20;
 /// Below serde_json's own limit, so that whatever is read here can be read again from the API server.
 const MAX_DEPTH: usize = 100;
-/// What anchors and aliases may copy in one file, in bytes, roughly.
-const MAX_COPIED: usize = 64 << 20;
 
 /// A document that is not empty, and the line on which it starts.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,51 +24,36 @@ pub(crate) struct Document {
 }
 
 /// Reads every document. Errors never quote a value, which may be a secret.
-pub(crate) fn read_documents(file: &str, text: &str) -> Result<Vec<Document>, Problem> {
+pub(crate) fn read_documents(file: &str, text: &str, usage: &mut Usage) -> Result<Vec<Document>, Problem> {
     if text.len() > MAX_BYTES {
         return Err(Problem::new(file, None, format!("is larger than {} MiB; split it", MAX_BYTES >> 20)));
     }
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let Some(stream) = json_stream(text) else { return read_yaml(file, text) };
-    let checked = stream.into_iter().map(|(document, json)| match read_yaml(file, json) {
-        // serde_json would silently keep the last.
-        Err(problem) if problem.message.starts_with("duplicate key") => {
-            Err(Problem { line: problem.line.map(|line| document.line + line - 1), ..problem })
-        }
-        _ => Ok(document),
-    });
-    checked.collect()
+    json::read(file, text, usage).unwrap_or_else(|| read_yaml(file, text, usage))
 }
 
-fn read_yaml(file: &str, text: &str) -> Result<Vec<Document>, Problem> {
-    let mut builder = Builder::default();
+fn read_yaml(file: &str, text: &str, usage: &mut Usage) -> Result<Vec<Document>, Problem> {
+    let mut builder = Builder { documents: Vec::new(), open: Vec::new(), anchors: HashMap::new(), key_line: 0, usage };
     let options = granit_parser::options! { emit_comments: false };
     for event in Parser::new_from_str_with_options(text, options) {
-        let (event, span) = event.map_err(|error| {
-            Problem::new(file, Some(error.marker().line()), format!("not valid YAML: {}", error.info()))
-        })?;
+        let (event, span) = event.map_err(|error| syntax_problem(file, text, &error))?;
         let line = span.start.line();
         builder.accept(event, line).map_err(|message| Problem::new(file, Some(line), message))?;
     }
     Ok(builder.documents)
 }
 
-/// JSON objects one after another, which is not YAML, each with its text. Anything else is left to the YAML parser.
-fn json_stream(text: &str) -> Option<Vec<(Document, &str)>> {
-    if !text.trim_start().starts_with('{') {
-        return None;
+/// The parser's complaint about `text`, with its cause if that is a character that only looks like a space.
+pub(crate) fn syntax_problem(file: &str, text: &str, error: &ScanError) -> Problem {
+    let (line, info) = (error.marker().line(), error.info());
+    match spaces::near_error(text, line) {
+        Some((line, cause)) => Problem::new(file, Some(line), format!("not valid YAML: {cause} ({info})")),
+        None => Problem::new(file, Some(line), format!("not valid YAML: {info}")),
     }
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
-    loop {
-        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
-        line += text[counted..start].matches('\n').count();
-        counted = start;
-        match stream.next() {
-            Some(value) => documents.push((Document { value: value.ok()?, line }, &text[start..stream.byte_offset()])),
-            None => return Some(documents),
-        }
-    }
+}
+
+fn duplicate_key(name: &str) -> String {
+    format!("duplicate key {name:?}; keep one of the two")
 }
 
 enum Key {
@@ -78,19 +66,22 @@ enum Open {
     Map { own: Map<String, Value>, merged: Map<String, Value>, key: Option<Key> },
 }
 
-#[derive(Default)]
-struct Builder {
+struct Builder<'a> {
     documents: Vec<Document>,
     /// The collections being read, each with its anchor and first line.
     open: Vec<(Open, usize, usize)>,
     anchors: HashMap<usize, Value>,
-    copied: usize,
+    /// The line of the latest key.
+    key_line: usize,
+    usage: &'a mut Usage,
 }
 
-impl Builder {
+impl Builder<'_> {
     fn accept(&mut self, event: Event<'_>, line: usize) -> Result<(), String> {
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
+                self.usage.add_nodes(1)?;
+                self.check_spaces(&value, style, line)?;
                 if let Some((Open::Map { key: key @ None, .. }, ..)) = self.open.last_mut()
                     && matches!(style, ScalarStyle::Plain { .. })
                     && value == "<<"
@@ -123,7 +114,22 @@ impl Builder {
         }
     }
 
+    /// Quoted text, and a value on the line of its key, may hold any kind of space.
+    fn check_spaces(&mut self, text: &str, style: ScalarStyle, line: usize) -> Result<(), String> {
+        let is_key = matches!(self.open.last(), Some((Open::Map { key: None, .. }, ..)));
+        if is_key {
+            self.key_line = line;
+        }
+        let complaint = match style {
+            ScalarStyle::Plain { .. } if is_key => spaces::in_key(text),
+            ScalarStyle::Plain { .. } if line != self.key_line => spaces::in_entry(text),
+            _ => None,
+        };
+        complaint.map_or(Ok(()), |complaint| Err(format!("{complaint}, or put the text in quotes")))
+    }
+
     fn start(&mut self, open: Open, anchor: usize, line: usize) -> Result<(), String> {
+        self.usage.add_nodes(1)?;
         check_depth(self.open.len())?;
         self.open.push((open, anchor, line));
         Ok(())
@@ -131,14 +137,11 @@ impl Builder {
 
     fn account_for_copy(&mut self, value: &Value, depth: usize) -> Result<(), String> {
         check_depth(depth)?;
-        self.copied += size_of::<Value>() + value.as_str().map_or(0, str::len);
-        if self.copied > MAX_COPIED {
-            return Err(format!("aliases expand to more than {} MiB; use fewer", MAX_COPIED >> 20));
-        }
+        self.usage.add_copy(1, size_of::<Value>() + value.as_str().map_or(0, str::len))?;
         match value {
             Value::Array(items) => items.iter().try_for_each(|item| self.account_for_copy(item, depth + 1)),
             Value::Object(map) => map.iter().try_for_each(|(key, item)| {
-                self.copied += key.len();
+                self.usage.add_copy(1, key.len())?;
                 self.account_for_copy(item, depth + 1)
             }),
             _ => Ok(()),
@@ -160,7 +163,7 @@ impl Builder {
                 None => {
                     let name = key_text(value)?;
                     if own.contains_key(&name) {
-                        return Err(format!("duplicate key {name:?}; keep one of the two"));
+                        return Err(duplicate_key(&name));
                     }
                     *key = Some(Key::Name(name));
                 }
@@ -221,7 +224,7 @@ mod tests {
     use super::*;
 
     fn values(text: &str) -> Vec<Value> {
-        read_documents("f", text).unwrap().into_iter().map(|document| document.value).collect()
+        read_documents("f", text, &mut Usage::default()).unwrap().into_iter().map(|document| document.value).collect()
     }
 
     #[test]
@@ -278,9 +281,88 @@ mod tests {
             ("[".repeat(150) + &"]".repeat(150), Some(1), "levels deep"),
             (format!("k0: &a0 x\n{bomb}"), None, "aliases expand"),
         ] {
-            let problem = read_documents("f", &text).unwrap_err();
+            let problem = read_documents("f", &text, &mut Usage::default()).unwrap_err();
             assert!(problem.message.contains(cause), "{problem}");
             assert!(line.is_none() || problem.line == line, "{problem}");
         }
+    }
+
+    fn refusal(text: &str) -> String {
+        read_documents("f", text, &mut Usage::default()).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn json_is_read_as_serde_reads_it_but_for_duplicate_keys() {
+        let text = r#"{"a": [null, true, -1, 18446744073709551615, 1.0, "\ud83d\ude00"], "<<": {}}"#;
+        assert_eq!(values(text), [text.parse::<Value>().unwrap()]);
+        assert_eq!(values("{\"a\": 1, b: 2}"), [json!({"a": 1, "b": 2})]);
+        for (text, line) in [
+            ("{\"a\": 1}\n\n{\"b\": [{\"a\": 1,\n\"a\"\n: 2}]}", 4),
+            // The YAML parser stops at a surrogate pair.
+            (r#"{"x": "\ud83d\ude00", "a": 1, "\u0061": 2}"#, 1),
+        ] {
+            assert_eq!(refusal(text), format!("f:{line}: duplicate key \"a\"; keep one of the two"));
+        }
+    }
+
+    #[test]
+    fn nodes_are_counted_alike_in_every_notation_and_across_files() {
+        for (text, nodes) in [
+            ("a: [1, {b: 2}]", 7),
+            (r#"{"a": [1, {"b": 2}]}"#, 7),
+            (r#"{"a": [1, {b: 2}]}"#, 7),
+            (r#"{"a": 1} {"b": 2}"#, 6),
+            // The anchor keeps a copy, and the alias makes another.
+            ("[&x {a: 1}, *x]", 10),
+        ] {
+            let mut usage = Usage { nodes: MAX_NODES - nodes, copied: 0 };
+            assert!(read_documents("f", text, &mut usage).is_ok(), "{text}");
+            assert_eq!(usage.nodes, MAX_NODES, "{text}");
+            let mut usage = Usage { nodes: MAX_NODES - nodes + 1, copied: 0 };
+            let problem = read_documents("f", text, &mut usage).unwrap_err();
+            assert!(problem.message.contains("more than 1000000 keys and values") && usage.is_exceeded(), "{problem}");
+        }
+    }
+
+    #[test]
+    fn a_character_that_only_looks_like_a_space_is_named_with_its_line() {
+        for (text, line, place) in [
+            ("a:_1", 1, "after a key"),
+            ("a:_1\nb: 2", 1, "after a key"),
+            ("a: 1\nb:_2\n\n# note\nc: 3", 2, "after a key"),
+            ("a: 1\nb:_2", 2, "after a key"),
+            ("a: 1\n\"b\":_2\nc: 3", 2, "after a key"),
+            ("a:\n  b:_1\nc: 2", 2, "after a key"),
+            ("a:_\n  b: 1", 1, "after a key"),
+            ("a: _\n  b: 1", 1, "after a key"),
+            ("a: 1\nb_: 2", 2, "after a key"),
+            ("a: {b:_1}", 1, "after a key"),
+            ("a:\n- b:_1", 2, "after a key"),
+            ("a:\n  -_b", 2, "after `-`"),
+            ("a:\n  -_b: 1", 2, "after `-`"),
+            ("a:\n__b: 1", 2, "in the indentation"),
+            ("a:\n  b: 1\n _c: 2", 3, "in the indentation"),
+            ("a:\n  _- b", 2, "in the indentation"),
+            ("a: 1\n_\nb: 2", 2, "in the indentation"),
+        ] {
+            for (space, name) in [
+                ("\u{a0}", "no-break space (U+00A0)"),
+                ("\u{202f}", "no-break space (U+202F)"),
+                ("\u{2003}", "Unicode space (U+2003)"),
+                ("\u{3000}", "Unicode space (U+3000)"),
+                ("\u{200b}", "zero-width space (U+200B)"),
+            ] {
+                let error = refusal(&text.replace('_', space));
+                let is_named = error.starts_with(&format!("f:{line}: ")) && error.contains(&format!("{name} {place}"));
+                assert!(is_named, "{text:?}: {error}");
+            }
+        }
+    }
+
+    #[test]
+    fn such_a_character_in_text_stays_text() {
+        let text = "a: Note:_1_km_\n'b_': ['c:_d']\nc: |\n  _e:_f\nd:\n- 5_km\ne_f: _g".replace('_', "\u{a0}");
+        let expected = r#"{"a": "Note:_1_km_", "b_": ["c:_d"], "c": "_e:_f\n", "d": ["5_km"], "e_f": "_g"}"#;
+        assert_eq!(values(&text), values(&expected.replace('_', "\u{a0}")));
     }
 }
