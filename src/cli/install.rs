@@ -69,7 +69,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         return Ok(Outcome::Success);
     }
     let subject = Subject::Named(vec![Address::of(&proposal.parent.wanted)]);
-    wait.until_ready(Observer::new(proposal.client, subject, Catalog::default(), Detail::Causes)).await
+    let detail = if proposal.spec.settings.adopt { Detail::Causes } else { Detail::Adoption };
+    wait.until_ready(Observer::new(proposal.client, subject, Catalog::default(), detail)).await
 }
 
 fn check_replaceable(Proposal { bundle, parent, .. }: &Proposal, force: bool) -> anyhow::Result<()> {

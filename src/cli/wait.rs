@@ -21,6 +21,7 @@ const RETRY: Duration = Duration::from_secs(1);
 const MIN_SILENCE: Duration = Duration::from_secs(8);
 pub(super) const NO_ANSWER: &str =
     "no controller answers; start `rollcall controller`, or check that its --watch-namespace and --selector cover this";
+const ADOPT_HINT: &str = "To take over what exists, run this again with --adopt.";
 
 /// Wait until objects are ready, and say why they are not
 ///
@@ -119,7 +120,7 @@ impl Wait {
 
     /// Watches may lag without a sign, so they only say when to look. Every end rests on a look.
     async fn follow(&self, observer: &mut Observer, progress: &mut Progress, latest: &mut Vec<Node>) -> End {
-        let mut confirming = true;
+        let (mut confirming, mut hinted) = (true, false);
         loop {
             let result = if confirming { observer.look().await } else { observer.glance().await };
             let mut warnings = observer.take_warnings();
@@ -139,6 +140,12 @@ impl Wait {
             progress.show(latest);
             if let Some(end) = end {
                 return end;
+            }
+            // The wait goes on, since the object in the way may yet be deleted.
+            if !hinted && could_adopt(latest) {
+                hinted = true;
+                progress.clear();
+                output::note(ADOPT_HINT);
             }
             if confirming && observer.is_following() {
                 sleep(RETRY).await;
@@ -201,13 +208,15 @@ impl Wait {
         };
         output::print(&show::tree(&show::abnormal(nodes), Timestamp::now(), output::width()))?;
         output::note(&format!("{} {complaint}", output::paint(output::BAD, "✗")));
-        // The controller names a field of the parent, for which the command that wrote it has a flag.
-        let is_adoptable = |child: &Node| child.message.contains("set `adopt: true`");
-        if self.silence.is_some() && nodes.iter().flat_map(|node| &node.children).any(is_adoptable) {
-            output::note("To take over what exists, run this again with --adopt.");
+        if could_adopt(nodes) {
+            output::note(ADOPT_HINT);
         }
         Ok(Outcome::Failure)
     }
+}
+
+fn could_adopt(nodes: &[Node]) -> bool {
+    nodes.iter().flat_map(|node| &node.children).any(|child| child.adoptable)
 }
 
 #[cfg(test)]

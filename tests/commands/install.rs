@@ -132,3 +132,39 @@ fn an_object_in_the_way_brings_a_hint_of_the_flag() {
     super::Running::start(&scene, "wait ar/cli-hint", "").says("set `adopt: true`");
     assert_ends(&install(&scene, &files, "--timeout 0"), 1, &["again with --adopt"]);
 }
+
+#[test]
+fn the_hint_comes_while_install_waits_and_only_if_the_flag_would_help() {
+    let scene = Scene::new("cli-early-hint");
+    scene.apply(&config_map("a", "1"));
+    let manifest = config_map("a", "2");
+    let mut first = super::Running::start(&scene, "install - --name cli-early-hint --timeout 1h", &manifest);
+    first.says("again with --adopt");
+    scene.delete("ConfigMap", "a");
+    assert_ends(&first.end(), 0, &["is ready"]);
+
+    let rival = |flags: &str| rollcall(&scene, &format!("install - --name cli-early-rival {flags}"), &manifest);
+    rival("--no-wait").success();
+    super::Running::start(&scene, "wait ar/cli-early-rival", "").says("belongs to");
+    let refused = rival("--timeout 0");
+    assert_ends(&refused, 1, &["belongs to"]);
+    assert!(!refused.stderr.contains("--adopt"), "{refused:?}");
+}
+
+#[test]
+fn a_parent_of_an_own_kind_is_found_by_its_name_alone() {
+    let scene = Scene::new("cli-by-name");
+    let files = [("a.yaml.tera", &*config_map("{{ package.name }}", "{{ values.a }}"))];
+    install(&scene, &files, "--bundle cli-by-name-shops --api by-name.test/v1/Shop --set a=one").success();
+    assert_ends(&rollcall(&scene, "diff --name cli-by-name --set a=two", ""), 1, &["-  value: one\n+  value: two"]);
+    assert_ends(
+        &install(&scene, &files, "--set a=two"),
+        0,
+        &["AddonBundle cli-by-name-shops unchanged", "Shop cli-by-name/cli-by-name configured"],
+    );
+    assert_eq!(scene.world.get(&format!("{API}/addonbundles/cli-by-name")), None);
+
+    install(&scene, &files, "--bundle cli-by-name-tills --api by-name.test/v1/Till --set a=one").success();
+    let parts = ["of bundle cli-by-name-shops", "of bundle cli-by-name-tills", "choose one with --bundle"];
+    assert_ends(&install(&scene, &files, "--set a=three"), 2, &parts);
+}

@@ -115,3 +115,17 @@ fn the_cluster_is_chosen_before_or_after_the_command_and_mistakes_are_named() {
         assert_ends(&run(&mut command(&scene, &format!("{flags} status cm/a")), ""), code, &[said]);
     }
 }
+
+#[test]
+fn a_parent_that_no_shard_serves_is_said_to_be_so() {
+    let world = World::new();
+    let scene = Scene::within(&world, "shop");
+    let _shard = world.controller(&["--selector", "shard=a"]);
+    scene.bundle(&[("a.yaml", &config_map("a", "1"))]);
+    scene.release(json!({}));
+    let hint = "the --selector and --watch-namespace of some shard cover it";
+    Running::start(&scene, "wait ar/app", "").says(hint);
+    assert_ends(&rollcall(&scene, "status ar/app", ""), 1, &["no controller has reported", "--selector"]);
+    scene.kubectl("label ar/app shard=a");
+    assert_ends(&rollcall(&scene, "wait ar/app", ""), 0, &["is ready"]);
+}

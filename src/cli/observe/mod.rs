@@ -45,6 +45,8 @@ pub(super) enum Detail {
     Line,
     /// As far as it takes to say why one is not ready.
     Causes,
+    /// As `Causes`, and also whether an object that is in the way of a child could be adopted.
+    Adoption,
     Tree,
 }
 

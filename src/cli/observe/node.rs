@@ -37,6 +37,9 @@ pub(in crate::cli) struct Node {
     /// The user may not read it.
     #[serde(skip)]
     pub forbidden: bool,
+    /// It is in the way of a child, and `adopt` would take it over. Known only with [`super::Detail::Adoption`].
+    #[serde(skip)]
+    pub adoptable: bool,
     /// The live object, if its pods or Events could say why it is abnormal.
     #[serde(skip)]
     pub suspect: Option<Arc<Value>>,
@@ -69,6 +72,7 @@ impl Node {
             parents: None,
             children: Vec::new(),
             forbidden: false,
+            adoptable: false,
             suspect: None,
         }
     }

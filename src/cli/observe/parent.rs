@@ -5,7 +5,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::api::bundle::BundleStatus;
+use crate::api::bundle::{BundleStatus, Tenants};
 use crate::api::parent::{Choice, ParentSpec};
 use crate::api::{Condition, GROUP, READY, Status};
 use crate::health::Health;
@@ -15,7 +15,8 @@ use crate::status::Reason;
 
 /// After this long without a first status, the controller is more likely absent than busy.
 const FIRST_REPORT: SignedDuration = SignedDuration::from_secs(10);
-const NO_CONTROLLER: &str = "no controller has reported on it; check that Rollcall's is running";
+const NO_CONTROLLER: &str = "no controller has reported on it; check that Rollcall's is running, \
+    and that the --selector and --watch-namespace of some shard cover it";
 
 const NO_STATUS: &str = "NoStatus";
 const SPEC_NOT_OBSERVED: &str = "SpecNotObserved";
@@ -95,7 +96,7 @@ fn objection(parent: &Value, status: &Status, reported: &Standing, bundle: &Valu
     if is(Reason::Forbidden) && !is_allowed(parent, bundle) {
         return None;
     }
-    if is(Reason::Forbidden) && reported.message.contains("the bundle's tenants.") {
+    if is(Reason::Forbidden) && was_refused_as_tenant(parent, status, name) {
         return Some(Standing::outdated("TenantsChanged", format!("bundle {name} now allows what it refused")));
     }
     let choice: Choice = decode(&parent["spec"]).unwrap_or_default();
@@ -133,6 +134,16 @@ fn is_allowed(parent: &Value, bundle: &Value) -> bool {
     let is_its_kind = bundle["spec"]["api"]["kind"].as_str() == own_kind.then(|| parent.kind());
     let refusals = |spec| Rights::of(&parent.id(), &spec).refusals(&parent.id(), &spec, &tenants, own_kind);
     is_its_kind && spec.is_ok_and(|spec| refusals(spec).is_empty())
+}
+
+/// Whether the status holds a refusal that a bundle's `tenants` can lift. A child out of the parent's reach is Forbidden
+/// too, so the errors are compared with those that a bundle without tenants would give.
+fn was_refused_as_tenant(parent: &Value, status: &Status, bundle: &str) -> bool {
+    let Ok(spec) = ParentSpec::of(parent) else { return false };
+    let (id, spec) = (parent.id(), ParentSpec { bundle: bundle.to_owned(), ..spec });
+    let nobody = Tenants { namespaces: Some(Vec::new()), allow: Vec::new() };
+    let refusals = Rights::of(&id, &spec).refusals(&id, &spec, &nobody, parent.group() != GROUP);
+    refusals.iter().any(|refusal| status.errors.contains(refusal))
 }
 
 /// The Ready message without its lines about children, which the tree shows under the children.
@@ -201,5 +212,29 @@ mod tests {
     fn lines_about_children_are_left_to_the_children() {
         let message = "values are wrong\n/v1, Kind=Service/a/b:no address\nand 3 more";
         assert_eq!(own_lines(&Condition::new(READY, false, "X", message)), "values are wrong");
+    }
+
+    #[test]
+    fn a_refusal_is_outdated_once_the_bundle_admits_the_tenant() {
+        let parent =
+            yaml("{apiVersion: rollcall.dev/v1alpha1, metadata: {namespace: a, generation: 2}, spec: {bundle: b}}");
+        let (id, spec) = (parent.id(), ParentSpec::of(&parent).unwrap());
+        let rights = Rights::of(&id, &spec);
+        let not_a_tenant = rights.refusals(&id, &spec, &Tenants::default(), false);
+        let out_of_reach = vec![rights.check_child(&id.kind.named("other", "child")).unwrap_err()];
+        for (errors, tenant, expected) in [
+            (&not_a_tenant, "a", "TenantsChanged"),
+            (&not_a_tenant, "z", "Forbidden"),
+            (&out_of_reach, "a", "Forbidden"),
+        ] {
+            let status =
+                yaml(&format!("{{observedGeneration: 2, revision: r, {}}}", IS_STALLED.replace("WHY", "Forbidden")));
+            let status = Status { errors: errors.clone(), ..decode(&status).unwrap() };
+            let bundle = yaml(&format!(
+                "{{metadata: {{name: b, generation: 5}}, spec: {{tenants: {{namespaces: [{tenant}]}}}},
+                  status: {{observedGeneration: 5, versions: [{{revision: r}}]}}}}"
+            ));
+            assert_eq!(standing(&parent, &status, &Bundle::Found(&bundle), Timestamp::now()).reason, expected);
+        }
     }
 }

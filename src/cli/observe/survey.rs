@@ -16,7 +16,10 @@ use crate::api::{self, ChildStatus, Status};
 use crate::health::cause::is_explainable;
 use crate::health::{Health, Judge};
 use crate::manifest::kinds::{CRD_GROUP, CRD_KIND};
+use crate::manifest::policy::OWNER;
 use crate::manifest::{Object, ObjectId, decode};
+use crate::plan::PART_OF;
+use crate::status::Reason;
 
 const MAX_DEPTH: usize = 8;
 
@@ -152,7 +155,7 @@ impl<'a> Survey<'a> {
         node.since = child.last_transition_time;
         let (expands, explains) = match self.detail {
             Detail::Line => (false, false),
-            Detail::Causes => (!node.is_current(), child.health == Health::Failed),
+            Detail::Causes | Detail::Adoption => (!node.is_current(), child.health == Health::Failed),
             Detail::Tree => (true, true),
         };
         if expands && depth <= MAX_DEPTH && !self.expanded.contains(&address.id) && self.is_parent(&address.id) {
@@ -164,7 +167,29 @@ impl<'a> Survey<'a> {
         } else if explains && child.spec_up_to_date && is_suspect(&address.id, child.health) {
             node.suspect = self.node(&address, depth).suspect;
         }
+        // This is how the controller reports a child whose name someone else's object has taken.
+        let is_foreign = child.health == Health::Unknown && child.reason == Reason::ApplyFailed.to_string();
+        node.adoptable = self.detail == Detail::Adoption && depth == 1 && is_foreign && self.is_adoptable(&address);
         node
+    }
+
+    /// `adopt` takes over any object that has neither a controller nor another parent that still exists.
+    fn is_adoptable(&mut self, address: &Address) -> bool {
+        let live = match self.read(address).map(|reading| &reading.sighting) {
+            Some(Sighting::Found(live, _)) => live,
+            // Someone who may not read it still needs to hear of the flag.
+            Some(Sighting::Unreadable(error)) => return error.code() == Some(403),
+            _ => return false,
+        };
+        if live["metadata"]["ownerReferences"].items().iter().any(|owner| owner["controller"] == true) {
+            return false;
+        }
+        let owner = live.annotation(OWNER).and_then(ObjectId::decode).filter(|_| live.label(PART_OF).is_some());
+        owner.is_none_or(|id| {
+            // The annotation names no version. If this one is not served, the read uses the preferred one.
+            let parent = Address { api_version: format!("{}/v1alpha1", id.kind.group), id };
+            self.read(&parent).is_some_and(|reading| matches!(reading.sighting, Sighting::Absent | Sighting::Unserved))
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::author::{self, Addon, BundleFlags, ValueFlags};
 use super::connection::Connection;
-use super::observe::NO_CRDS;
+use super::observe::{Catalog, NO_CRDS};
 use crate::api::bundle::BundleSpec;
 use crate::api::parent::{ParentSpec, RESERVED_FIELDS};
 use crate::api::{self, API_VERSION, BUNDLE};
@@ -139,7 +139,11 @@ impl Request<'_> {
     async fn propose(&self, client: kube::Client, addon: Option<Addon>) -> anyhow::Result<Proposal> {
         let cluster = Cluster::new(client.clone());
         let discovery = Discovery::new(cluster.clone());
-        let found = self.find(&cluster, &discovery).await?;
+        let mut found = self.find(&cluster, &discovery).await?;
+        if found.is_none() && self.file.is_none() && self.bundle_name().is_none() {
+            let kind = self.flags.bundle.own_kind(addon.as_ref().and_then(|addon| addon.bundle.as_ref()?.api.clone()));
+            found = self.find_of_own_kind(&cluster, &Catalog::fetch(&client).await?, kind).await?;
+        }
         let name = self.bundle_name().or(found.as_ref().map(|found| found.bundle.as_str())).unwrap_or(&self.name);
         let bundles = Resource::of_rollcall(BUNDLE);
         let live = cluster.read(&bundles, "", name).await?;

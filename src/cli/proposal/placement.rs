@@ -11,7 +11,8 @@ use crate::api::crd::BUNDLE_ANNOTATION;
 use crate::api::parent::ParentSpec;
 use crate::api::{self, CLUSTER_RELEASE, RELEASE};
 use crate::cli::author::Addon;
-use crate::cluster::{Cluster, Discovery, Resource};
+use crate::cli::observe::Catalog;
+use crate::cluster::{Cluster, Discovery, Error, Resource};
 use crate::manifest::{GroupKind, Object};
 use crate::plan::Rights;
 
@@ -21,7 +22,7 @@ pub(in crate::cli) const PAUSED: &str = "rollcall.dev/paused-by-install";
 /// What could be learnt of the parent before its bundle is known.
 pub(super) struct Found {
     pub bundle: String,
-    release: Option<Value>,
+    parent: Option<Value>,
 }
 
 pub(super) struct Place {
@@ -46,6 +47,12 @@ fn own_resource(own: &OwnKind) -> Arc<Resource> {
     })
 }
 
+/// The bundle that defines a kind. The kind of an operator that embeds Rollcall has none.
+async fn bundle_of(cluster: &Cluster, kind: &Resource) -> Result<Option<String>, Error> {
+    let crd = cluster.read(&Resource::crds(), "", &kind.crd_name()).await?;
+    Ok(crd.and_then(|crd| crd.annotation(BUNDLE_ANNOTATION).map(str::to_owned)))
+}
+
 impl Request<'_> {
     /// The namespace that the user has named, if any.
     fn given_namespace(&self) -> Option<&str> {
@@ -53,16 +60,14 @@ impl Request<'_> {
         self.flags.connection.namespace.as_deref().or(of_file)
     }
 
+    /// Looks for the parent among the releases, or by the kind in its file.
     pub(super) async fn find(&self, cluster: &Cluster, discovery: &Discovery) -> anyhow::Result<Option<Found>> {
         let kinds = match self.file.as_ref().map(|(parent, _)| parent) {
             None => vec![releases(true), releases(false)],
             Some(parent) if parent.group() == api::GROUP => vec![releases(parent.kind() == RELEASE)],
             Some(parent) => {
                 let Some(own) = discovery.preferred(&parent.group_kind()).await? else { return Ok(None) };
-                let crds = Resource::crds();
-                let crd = cluster.read(&crds, "", &own.crd_name()).await?;
-                let bundle = crd.and_then(|crd| crd.annotation(BUNDLE_ANNOTATION).map(str::to_owned));
-                return Ok(bundle.map(|bundle| Found { bundle, release: None }));
+                return Ok(bundle_of(cluster, &own).await?.map(|bundle| Found { bundle, parent: None }));
             }
         };
         let namespace = self.given_namespace().unwrap_or(cluster.default_namespace());
@@ -70,7 +75,7 @@ impl Request<'_> {
             match cluster.read(&resource, namespace, &self.name).await {
                 Ok(Some(release)) => {
                     let bundle = release["spec"]["bundle"].as_str().unwrap_or_default().to_owned();
-                    return Ok(Some(Found { bundle, release: Some(release) }));
+                    return Ok(Some(Found { bundle, parent: Some(release) }));
                 }
                 // A tenant cannot mean a cluster-scoped one.
                 Err(error) if error.code() != Some(403) || resource.namespaced => return Err(error.into()),
@@ -78,6 +83,43 @@ impl Request<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// Looks for the parent among the bundles' own kinds, when only its name is given. `only` limits it to one kind.
+    pub(super) async fn find_of_own_kind(
+        &self,
+        cluster: &Cluster,
+        catalog: &Catalog,
+        only: Option<OwnKind>,
+    ) -> anyhow::Result<Option<Found>> {
+        let namespace = self.given_namespace().unwrap_or(cluster.default_namespace());
+        let mut kinds = catalog.parent_kinds();
+        kinds.retain(|it| {
+            it.kind.group != api::GROUP && only.as_ref().is_none_or(|own| it.kind.is(&own.group, &own.kind))
+        });
+        let mut candidates = Vec::new();
+        for kind in kinds {
+            let parent = match cluster.read(&kind, namespace, &self.name).await {
+                Ok(Some(parent)) => parent,
+                // A kind that the user may not read cannot be the one that they mean.
+                Err(error) if error.code() != Some(403) => {
+                    return Err(error).context(format!("cannot look among the {}; give --bundle", kind.plural));
+                }
+                _ => continue,
+            };
+            match bundle_of(cluster, &kind).await {
+                Ok(Some(bundle)) if bundle == self.name => return Ok(Some(Found { bundle, parent: Some(parent) })),
+                Ok(bundle) => candidates.extend(bundle.map(|bundle| (bundle, parent))),
+                // The bundle of the parent's name may still be the right one, and is tried next.
+                Err(error) if error.code() == Some(403) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if candidates.len() > 1 {
+            let each = candidates.iter().map(|(bundle, parent)| format!("{} of bundle {bundle}", parent.id()));
+            bail!("{} could be {}; choose one with --bundle", self.name, Vec::from_iter(each).join(" or "));
+        }
+        Ok(candidates.pop().map(|(bundle, parent)| Found { bundle, parent: Some(parent) }))
     }
 
     /// May offer the bundle to the parent's namespace.
@@ -89,9 +131,9 @@ impl Request<'_> {
         found: Option<Found>,
     ) -> anyhow::Result<Place> {
         let namespace = self.given_namespace().unwrap_or(cluster.default_namespace());
-        let release = found.and_then(|found| found.release);
+        let found = found.and_then(|found| found.parent);
         let of_file = self.file.as_ref().map(|(parent, _)| parent);
-        let (resource, live) = match (&bundle.api, release.as_ref().or(of_file)) {
+        let (resource, live) = match (&bundle.api, found.as_ref().or(of_file)) {
             (Some(own), Some(other)) if !other.is(&own.group, &own.kind) => {
                 bail!("bundle {} is installed only as a {}, and not as {}", addon.name, own.kind, other.id())
             }
@@ -99,7 +141,7 @@ impl Request<'_> {
             (None, Some(other)) if other.group() != api::GROUP => {
                 bail!("bundle {} has no kind {}; give it one with --api", addon.name, other.group_kind())
             }
-            (None, Some(known)) => (releases(known.kind() == RELEASE), release),
+            (None, Some(known)) => (releases(known.kind() == RELEASE), found),
             (None, None) => (releases(self.suits_a_namespace(addon, bundle, namespace)), None),
         };
         let mut place = self.place_as(resource, live, addon, namespace)?;
