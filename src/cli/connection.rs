@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Cluster")]
@@ -40,7 +40,7 @@ impl Connection {
         let unreachable =
             format!("cannot reach the cluster at {}; check --kubeconfig and --context", config.cluster_url);
         let client = kube::Client::try_from(config).context("the kubeconfig's credentials cannot be used")?;
-        match tokio::time::timeout(PATIENCE, client.apiserver_version()).await {
+        match tokio::time::timeout(CONNECT_TIMEOUT, client.apiserver_version()).await {
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 401 | 403) => Err(anyhow!(refused)),
             Ok(Err(error)) => {
                 let cause = anyhow::Error::from(error).root_cause().to_string();
@@ -77,7 +77,8 @@ fn explain(error: &(dyn Error + 'static)) -> anyhow::Error {
     }
 }
 
-/// kubectl takes these flags before the command too. They are moved behind it, as not every command has them.
+/// kubectl takes these flags before the command too. They are moved after it, since clap knows them only as flags of
+/// some commands.
 pub(super) fn command_first(mut words: Vec<OsString>) -> Vec<OsString> {
     const FLAGS: [&str; 4] = ["-n", "--namespace", "--context", "--kubeconfig"];
     let mut command = 1;

@@ -17,7 +17,7 @@ static MANIFESTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/manifests");
 
 /// Show the whole product on a local control plane, then exit
 ///
-/// Installs an example, breaks it, mends it, upgrades it and deletes it. It
+/// Installs an example, breaks it, fixes it, upgrades it and deletes it. It
 /// needs neither Docker nor root, and does not touch your kubeconfig.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment, after_help = "Examples:\n  rollcall demo\n  rollcall demo --keep")]
@@ -73,7 +73,7 @@ async fn tour(shell: &Shell<'_>, keep: bool) -> anyhow::Result<()> {
     shell.show(message).await?;
     shell.show_expecting(1, "rollcall status guestbook/shop").await?;
 
-    heading("Mend it")?;
+    heading("Fix it")?;
     shell.show(r#"kubectl patch guestbook shop --type=merge -p '{"spec": {"tag": null}}'"#).await?;
     shell.wait_until_ready().await?;
 
@@ -147,7 +147,7 @@ impl<'a> Shell<'a> {
         self.show("kubectl get guestbook shop").await
     }
 
-    /// Repeats a command, unseen, until it succeeds.
+    /// Repeats a command, without showing it, until it succeeds.
     async fn until(&self, line: &str) -> anyhow::Result<()> {
         let deadline = Instant::now() + Duration::from_secs(120);
         while Instant::now() < deadline {

@@ -18,8 +18,8 @@ use crate::cluster::{Backoff, Cluster, Error, Resource};
 use crate::manifest::policy::OWNER;
 use crate::manifest::{Object, ObjectId, decode};
 
-/// How long a controller gets to show a sign of life.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for the controller to report on what was written.
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Install or upgrade a package, and wait until it is ready
 ///
@@ -59,8 +59,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     }
     check_replaceable(&proposal, args.force)?;
 
-    let wait =
-        Wait { started: Instant::now(), timeout: args.timeout.timeout, skip_forbidden: false, silence: Some(PATIENCE) };
+    let wait = Wait {
+        started: Instant::now(),
+        timeout: args.timeout.timeout,
+        skip_forbidden: false,
+        controller_timeout: Some(CONTROLLER_TIMEOUT),
+    };
     if let Some(obstacle) = write_all(&proposal).await? {
         output::note(&format!("{} {}", output::paint(output::BAD, "✗"), output::inert(&obstacle)));
         return Ok(Outcome::Failure);
@@ -100,13 +104,14 @@ fn changes_source(bundle: &Change) -> bool {
     bundle.live.as_ref().is_none_or(|live| live["spec"]["source"] != bundle.wanted["spec"]["source"])
 }
 
-/// Returns what kept the parent from being written, if the controller did.
+/// Writes the bundle, then the parent. Returns a message if it stopped because the controller did not load the bundle.
 async fn write_all(Proposal { cluster, bundle, parent, .. }: &Proposal) -> anyhow::Result<Option<String>> {
     let own_kind = parent.resource.kind.group != GROUP;
     if !own_kind && parent.live.is_some() {
         write(&cluster.dry_run(), parent, parent.live.as_ref()).await.with_context(|| refused(parent))?;
     }
-    // Between the two writes the new package would meet the old values, and could prune what both of them want.
+    // Suspend the parent while the bundle and the parent both change. Otherwise the new package would be rendered with
+    // the old values, which could prune children that are still desired.
     let pauses = |live: &&Value| changes_source(bundle) && live["spec"] != parent.wanted["spec"];
     let mut live = parent.live.clone();
     if let Some(running) = parent.live.as_ref().filter(pauses) {
@@ -158,7 +163,7 @@ fn announce(Change { wanted, live, .. }: &Change) -> std::io::Result<()> {
     output::print(&format!("{} {what}\n", output::inert(&wanted.id().to_string())))
 }
 
-/// Makes the spec exactly the wanted one, whoever wrote it before, and returns the object as it then is.
+/// Makes the spec exactly the desired one, whoever wrote it before, and returns the object as it then is.
 async fn write(cluster: &Cluster, change: &Change, live: Option<&Value>) -> Result<Value, Error> {
     let Change { resource, wanted, .. } = change;
     let answer = match live.map(|live| (live, patch(wanted, live))) {
@@ -188,9 +193,9 @@ fn merge_patch(from: &Value, to: &Value) -> Value {
     removed.chain(changed).collect::<Map<_, _>>().into()
 }
 
-/// Asks until `attempt` has an answer, or for as long as a controller may take.
+/// Repeats `attempt` until it returns a value, for at most [`CONTROLLER_TIMEOUT`].
 async fn poll<T>(attempt: impl AsyncFn() -> Result<Option<T>, Error>) -> Result<Option<T>, Error> {
-    let (deadline, mut backoff) = (Instant::now() + PATIENCE, Backoff::default());
+    let (deadline, mut backoff) = (Instant::now() + CONTROLLER_TIMEOUT, Backoff::default());
     loop {
         match attempt().await? {
             None if Instant::now() < deadline => {
@@ -230,7 +235,7 @@ async fn await_schema(cluster: &Cluster, parent: &Change, live: Option<&Value>) 
 
 async fn ensure_namespace(cluster: &Cluster, name: &str) -> anyhow::Result<()> {
     let namespaces = Resource::namespaces();
-    // Someone who may not look may still be allowed to install there.
+    // Errors are ignored: a user who may not read the namespace may still be allowed to install in it.
     if let Ok(None) = cluster.get(&namespaces, "", name).await {
         let wanted = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         let namespace = Change { resource: namespaces, wanted, live: None };

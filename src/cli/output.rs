@@ -20,13 +20,13 @@ pub(super) fn width() -> Option<usize> {
     console::Term::stdout().size_checked().map(|(_, columns)| columns.into())
 }
 
-/// Prints a result, as it is. Styles are dropped off a terminal. A reader that has gone away is no error.
+/// Prints a result, as it is. Styles are dropped off a terminal. A closed pipe is not an error.
 pub(super) fn print(text: &str) -> io::Result<()> {
-    offer(text).map(drop)
+    try_print(text).map(drop)
 }
 
-/// Like [`print`], and tells whether there still is a reader.
-pub(super) fn offer(text: &str) -> io::Result<bool> {
+/// Like [`print`], and returns false if the pipe is closed.
+pub(super) fn try_print(text: &str) -> io::Result<bool> {
     match anstream::stdout().lock().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         result => result.map(|()| true),
@@ -42,7 +42,7 @@ pub(super) fn warn(text: &str) {
     note(&format!("{} {}", paint(CAUTION, "warning:"), inert(text)));
 }
 
-/// Text from a file or a cluster, with whatever could steer a terminal spelt out.
+/// Text from a file or a cluster, with control characters escaped so that a terminal does not act on them.
 pub(super) fn inert(text: &str) -> String {
     let mut inert = String::with_capacity(text.len());
     for c in text.chars() {

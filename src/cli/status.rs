@@ -66,7 +66,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     };
     let detail = if view.format == Format::Table { Detail::Line } else { Detail::Tree };
     let mut observer = Observer::new(client, subject, catalog, detail);
-    let nodes = observer.look().await?;
+    let nodes = observer.read_live().await?;
     observer.take_warnings().iter().for_each(|warning| output::warn(warning));
     if nodes.is_empty() {
         output::note(&output::inert(&nothing));
@@ -78,7 +78,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     Ok(nodes.iter().all(Node::is_current).into())
 }
 
-/// Returns only when the reader has gone.
+/// Returns only when standard output is closed.
 async fn watch(mut observer: Observer, mut nodes: Vec<Node>, view: &View) -> anyhow::Result<Outcome> {
     let mut screen = Screen::stdout().filter(|_| view.format != Format::Json);
     let mut printed = None;
@@ -88,16 +88,16 @@ async fn watch(mut observer: Observer, mut nodes: Vec<Node>, view: &View) -> any
             None if printed.as_ref() == Some(&nodes) => {}
             None => {
                 let gap = if printed.is_some() && view.format != Format::Json { "\n" } else { "" };
-                if !output::offer(&format!("{gap}{}", view.render(&nodes)?))? {
+                if !output::try_print(&format!("{gap}{}", view.render(&nodes)?))? {
                     return Ok(Outcome::Success);
                 }
                 printed = Some(nodes.clone());
             }
         }
         observer.changed().await;
-        let glance = observer.glance().await;
+        let result = observer.read_cached().await;
         let mut warnings = observer.take_warnings();
-        match glance {
+        match result {
             Ok(latest) => nodes = latest,
             Err(error) => warnings.extend(observer.first_time(format!("{error:#}; still trying"))),
         }

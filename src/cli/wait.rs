@@ -12,13 +12,13 @@ use super::show::{self, Progress, count, span};
 use super::{Outcome, output};
 use crate::health::Health;
 
-/// How long past the timeout the last look may take.
-const LAST_LOOK: Duration = Duration::from_secs(25);
-/// The pause after watches promised an end that a look did not confirm.
-const RETRY: Duration = Duration::from_secs(1);
+/// How long past the timeout the final read may take.
+const FINAL_READ_TIMEOUT: Duration = Duration::from_secs(25);
+/// The pause after the watch caches showed a result that a live read did not confirm.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// A shorter silence proves nothing, as the controller holds a stale status back for 5 s.
-const MIN_SILENCE: Duration = Duration::from_secs(8);
+/// The least time to give the controller, which may delay a status write by 5 s.
+const MIN_CONTROLLER_TIMEOUT: Duration = Duration::from_secs(8);
 pub(super) const NO_ANSWER: &str =
     "no controller answers; start `rollcall controller`, or check that its --watch-namespace and --selector cover this";
 const ADOPT_HINT: &str = "To take over what exists, run this again with --adopt.";
@@ -72,9 +72,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         bail!(WHICH);
     };
     let observer = Observer::new(client, subject, catalog, Detail::Causes);
-    Wait { started: Instant::now(), timeout: args.timeout.timeout, skip_forbidden: args.skip_forbidden, silence: None }
-        .until_ready(observer)
-        .await
+    Wait {
+        started: Instant::now(),
+        timeout: args.timeout.timeout,
+        skip_forbidden: args.skip_forbidden,
+        controller_timeout: None,
+    }
+    .until_ready(observer)
+    .await
 }
 
 pub(super) struct Wait {
@@ -82,7 +87,7 @@ pub(super) struct Wait {
     pub timeout: Duration,
     pub skip_forbidden: bool,
     /// When to give up on a controller that has not reported on what was just written.
-    pub silence: Option<Duration>,
+    pub controller_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,7 +108,7 @@ impl Wait {
         let deadline = self.started + self.timeout;
         let end = match timeout_at(deadline, self.follow(&mut observer, &mut progress, &mut latest)).await {
             Ok(end) => end,
-            Err(_) => match timeout(LAST_LOOK, observer.look()).await {
+            Err(_) => match timeout(FINAL_READ_TIMEOUT, observer.read_live()).await {
                 Ok(Ok(nodes)) => {
                     latest = nodes;
                     self.end(&latest).unwrap_or(End::TimedOut)
@@ -118,11 +123,11 @@ impl Wait {
         self.report(end, &latest)
     }
 
-    /// Watches may lag without a sign, so they only say when to look. Every end rests on a look.
+    /// Watches can lag unnoticed, so a result from their caches is confirmed with a live read before it counts.
     async fn follow(&self, observer: &mut Observer, progress: &mut Progress, latest: &mut Vec<Node>) -> End {
         let (mut confirming, mut hinted) = (true, false);
         loop {
-            let result = if confirming { observer.look().await } else { observer.glance().await };
+            let result = if confirming { observer.read_live().await } else { observer.read_cached().await };
             let mut warnings = observer.take_warnings();
             let mut end = None;
             match result {
@@ -148,7 +153,7 @@ impl Wait {
                 output::note(ADOPT_HINT);
             }
             if confirming && observer.is_following() {
-                sleep(RETRY).await;
+                sleep(RETRY_DELAY).await;
             }
             confirming = false;
             observer.changed().await;
@@ -159,14 +164,15 @@ impl Wait {
         if nodes.iter().any(|node| node.health == Health::Failed) {
             return Some(End::Failed);
         }
-        let is_overdue = |silence: Duration| self.started.elapsed() >= silence.min(self.timeout.max(MIN_SILENCE));
-        if self.silence.is_some_and(is_overdue) && nodes.iter().all(Node::awaits_controller) {
+        let is_overdue =
+            |limit: Duration| self.started.elapsed() >= limit.min(self.timeout.max(MIN_CONTROLLER_TIMEOUT));
+        if self.controller_timeout.is_some_and(is_overdue) && nodes.iter().all(Node::awaits_controller) {
             return Some(End::NoAnswer);
         }
         let forbidden = nodes.iter().filter(|node| node.forbidden).count();
-        let vouched = forbidden == 0 || (self.skip_forbidden && forbidden < nodes.len());
+        let is_complete = forbidden == 0 || (self.skip_forbidden && forbidden < nodes.len());
         let settled = nodes.iter().all(|node| node.is_current() || node.forbidden);
-        settled.then_some(if vouched { End::Ready } else { End::Forbidden })
+        settled.then_some(if is_complete { End::Ready } else { End::Forbidden })
     }
 
     fn report(&self, end: End, nodes: &[Node]) -> anyhow::Result<Outcome> {

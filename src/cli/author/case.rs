@@ -35,7 +35,7 @@ pub(super) struct Case {
     pub spec: ParentSpec,
     /// Part of the message with which the render must fail.
     pub error: Option<String>,
-    /// What the cluster is taken to have added to the children.
+    /// Fields that the case adds to the children, as a cluster would: their status, for example.
     pub observed: Vec<Value>,
     /// Part of the status that must follow.
     pub status: Option<Value>,

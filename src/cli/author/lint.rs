@@ -77,7 +77,8 @@ fn misplaced(addon: &Addon, version: &Version) -> Option<String> {
         .then(|| format!("{file}: version is {declared}, and the folder's name, which counts, is {}", version.version))
 }
 
-/// The repository with a word in place of each unknown value, which would stop the renders that other checks need.
+/// The repository with a placeholder for each value that the schema lacks. Such a value fails the render, and the
+/// other checks need one that succeeds.
 fn with_placeholders(addon: &Addon, version: &Version, package: &Package) -> Option<Repository> {
     package.templates.unknown_values.first()?;
     let mut files = addon.files.clone();

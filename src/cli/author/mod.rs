@@ -7,8 +7,8 @@ mod new;
 mod pack;
 mod parent;
 mod render;
+mod sandbox_install;
 mod test;
-mod trial;
 
 pub(super) use addon::Addon;
 pub(super) use pack::{BundleFlags, bundle, is_dns_name};

@@ -113,7 +113,7 @@ fn is_exported(object: &Value) -> bool {
     ["uid", "resourceVersion"].iter().any(|field| !object.meta(field).is_empty())
 }
 
-/// Frees objects that were all exported from one namespace to be installed in any, and returns that one.
+/// If all the objects were exported from one namespace, removes it from them and returns it.
 fn take_common_namespace(manifests: &mut [Manifest]) -> Option<String> {
     let placed = || manifests.iter().map(|manifest| &manifest.object).filter(|object| !object.namespace().is_empty());
     let namespaces: BTreeSet<&str> = placed().map(|object| object.namespace()).collect();
@@ -124,7 +124,7 @@ fn take_common_namespace(manifests: &mut [Manifest]) -> Option<String> {
 
 /// Removes what `kubectl get -o yaml` shows and nobody wrote.
 fn strip_server_fields(object: &mut Value) {
-    // In a manifest that someone wrote, these fields are a choice.
+    // In a manifest that was not exported, the author set these fields on purpose.
     if is_exported(object) {
         if object.is("", "Service") && object["spec"]["clusterIP"] != "None" {
             remove(object, "/spec", &["clusterIP", "clusterIPs"]);
@@ -149,7 +149,7 @@ fn strip_server_fields(object: &mut Value) {
     object.map_at(&["metadata"]).retain(|_, value| *value != json!({}));
 }
 
-/// A second install must not ask for the first one's volume.
+/// Removes a claim's binding to its volume, so that another install gets a volume of its own.
 fn unbind(claim: &mut Value) {
     if claim.annotation("pv.kubernetes.io/bound-by-controller").is_some() {
         remove(claim, "/spec", &["volumeName"]);

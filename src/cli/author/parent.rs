@@ -73,7 +73,7 @@ fn assigned(assignment: &str, read: fn(&str) -> anyhow::Result<Value>) -> anyhow
     Ok(keys.into_iter().rev().fold(read(text)?, |value, key| Map::from_iter([(key, value)]).into()))
 }
 
-/// Only what prints back the same is a number, so 1.0, 1.10 and 007 stay text, as do yes and no.
+/// Text becomes a number only if that number prints as the same text. So 1.0, 1.10 and 007 stay text, as do yes and no.
 fn typed(text: &str) -> anyhow::Result<Value> {
     if text.starts_with(['[', '{']) {
         let read = manifest::read_value("", text);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use super::case::{Case, mismatches};
-use super::{Addon, trial};
+use super::{Addon, sandbox_install};
 use crate::cli::show::count;
 use crate::cli::wait::Timeout;
 use crate::cli::{Outcome, output};
@@ -69,7 +69,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         let mut complaints = check(addon, package, case, args.update.then_some(&args.path))?;
         if args.sandbox && complaints.is_empty() && is_installable(case) {
             output::note(&output::inert(&format!("Installing {} on a sandbox...", case.file)));
-            complaints.extend(trial::install(addon, package, case, args.timeout.timeout).await?);
+            complaints.extend(sandbox_install::install(addon, package, case, args.timeout.timeout).await?);
         }
         failed += usize::from(!complaints.is_empty());
         report(&case.file, &complaints)?;

@@ -1,4 +1,4 @@
-//! A bundle, to someone who waits for it: done only when its parents have followed.
+//! A bundle's health for `status` and `wait`: it is Current only when it is Ready and rolled out to its parents.
 
 use serde_json::Value;
 
@@ -7,10 +7,10 @@ use crate::api::{READY, ROLLED_OUT};
 use crate::health::Health;
 use crate::manifest::{Object, decode};
 
-/// Waiting mends none of these.
+/// Reasons that only a change to the bundle can fix.
 const REFUSALS: [&str; 3] = ["KindRefused", "SourceInvalid", "PackageInvalid"];
 
-/// Adds to a node that was judged as a child would be, by Ready alone.
+/// Adds the RolledOut condition to a node that was judged by Ready alone.
 pub(super) fn with_rollout(node: Node, bundle: &Value) -> Node {
     let status = &bundle["status"];
     let node = Node { parents: decode(&status["parents"]).unwrap_or_default(), ..node };

@@ -10,7 +10,7 @@ use crate::api;
 use crate::cluster::Resource;
 use crate::manifest::GroupKind;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(15);
 const CATEGORY: &str = "rollcall";
 
 /// In the server's order of preference, the core group first.
@@ -29,7 +29,8 @@ impl Catalog {
     pub async fn fetch(client: &kube::Client) -> anyhow::Result<Self> {
         let both =
             futures::future::try_join(client.list_core_api_versions_aggregated(), client.list_api_groups_aggregated());
-        let answer = tokio::time::timeout(PATIENCE, both).await.map_err(anyhow::Error::from).and_then(|both| Ok(both?));
+        let answer =
+            tokio::time::timeout(DISCOVERY_TIMEOUT, both).await.map_err(anyhow::Error::from).and_then(|both| Ok(both?));
         let (core, others) = answer.context("cannot ask the cluster which kinds it has")?;
         Ok(Self::of(core.items.into_iter().chain(others.items)))
     }
@@ -82,7 +83,7 @@ impl Catalog {
             }
             bail!("the cluster has no kind {text:?}; `kubectl api-resources` lists those it has");
         };
-        // Kubernetes' own kinds win, as in kubectl. Between two others a guess could vouch for the wrong object.
+        // Kubernetes' own kinds win, as in kubectl. Between two others a guess could report on the wrong object.
         match found.iter().find(|other| other.resource.kind != first.kind).filter(|_| !first.kind.is_built_in()) {
             Some(other) => bail!("{text:?} could be {} or {}; write one of those", first.kind, other.resource.kind),
             None => Ok(first.clone()),
@@ -100,7 +101,7 @@ impl Catalog {
         kinds
     }
 
-    /// None if that takes a newer catalog to tell.
+    /// None if the kind is not in this catalog, which may be out of date.
     pub fn is_parent(&self, kind: &GroupKind) -> Option<bool> {
         if kind.is_built_in() || kind.group == api::GROUP {
             return Some(kind.is(api::GROUP, api::RELEASE) || kind.is(api::GROUP, api::CLUSTER_RELEASE));

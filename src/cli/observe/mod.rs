@@ -1,4 +1,4 @@
-//! Looks at live objects for `status`, `wait` and `install`, and makes a tree of what it finds.
+//! Reads live objects for `status`, `wait` and `install`, and builds a tree of their health.
 
 mod bundle;
 mod catalog;
@@ -6,7 +6,7 @@ mod node;
 mod objects;
 mod parent;
 mod subject;
-mod survey;
+mod tree_builder;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -22,9 +22,9 @@ pub(super) use node::Node;
 #[cfg(test)]
 pub(super) use node::Parent;
 pub(super) use objects::Address;
-use objects::{Objects, POLL, Readings};
+use objects::{Objects, POLL_INTERVAL, Snapshots};
 pub(super) use subject::{Selection, Subject};
-use survey::Survey;
+use tree_builder::TreeBuilder;
 
 use crate::cluster::{Cluster, Inquiries, Inquiry};
 use crate::health::Health;
@@ -32,16 +32,16 @@ use crate::manifest::ObjectId;
 
 pub(super) const NO_CRDS: &str = "Rollcall's CRDs are not installed; install them with \
     `rollcall crds | kubectl apply --server-side -f -`, then start `rollcall controller`";
-/// Lets a burst of changes settle into one look.
-const SETTLE: Duration = Duration::from_millis(50);
-/// Ages, deadlines in verdicts and objects without a watch change with no event.
-const TICK: Duration = Duration::from_secs(1);
-const PATIENCE_FOR_CAUSES: Duration = Duration::from_secs(10);
+/// Waited after a watch event, so that a burst of them causes one refresh.
+const DEBOUNCE: Duration = Duration::from_millis(50);
+/// How often to refresh without an event, since ages, health deadlines and polled objects change without one.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+const CAUSES_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How far below the named objects to look.
+/// How far below the named objects to read.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Detail {
-    /// Not below a parent.
+    /// Only the parent itself, for a table.
     Line,
     /// As far as it takes to say why one is not ready.
     Causes,
@@ -58,10 +58,10 @@ pub(super) struct Observer {
     catalog: Catalog,
     catalog_fetched: Option<Instant>,
     inquiries: Arc<Inquiries>,
-    open: HashMap<ObjectId, Inquiry>,
+    pod_watches: HashMap<ObjectId, Inquiry>,
     changed: Arc<Notify>,
     following: bool,
-    /// Each with whether it has been handed out.
+    /// Each warning, and whether it has been returned already.
     warnings: HashMap<String, bool>,
 }
 
@@ -72,7 +72,7 @@ impl Observer {
             objects: Objects::new(cluster.clone(), changed.clone()),
             inquiries: Inquiries::new(cluster),
             catalog_fetched: None,
-            open: HashMap::new(),
+            pod_watches: HashMap::new(),
             following: false,
             warnings: HashMap::new(),
             client,
@@ -83,32 +83,32 @@ impl Observer {
         }
     }
 
-    /// The state of things as far as watches have told. Good for progress, never for a verdict.
-    pub async fn glance(&mut self) -> anyhow::Result<Vec<Node>> {
+    /// The tree as the watch caches have it. They may lag, so use it to show progress and never to decide the result.
+    pub async fn read_cached(&mut self) -> anyhow::Result<Vec<Node>> {
         let mut nodes = self.read(false).await?;
-        self.inquire(&mut nodes, false);
+        self.watch_pods(&mut nodes, false);
         self.explain(&mut nodes);
         Ok(nodes)
     }
 
-    /// The state of things as the API server has it now, with the causes.
-    pub async fn look(&mut self) -> anyhow::Result<Vec<Node>> {
+    /// The tree as the API server has it now. Waits until the causes from pods and Events are in.
+    pub async fn read_live(&mut self) -> anyhow::Result<Vec<Node>> {
         let mut nodes = self.read(true).await?;
-        self.inquire(&mut nodes, true);
-        let deadline = Instant::now() + PATIENCE_FOR_CAUSES;
-        while !self.open.values().all(Inquiry::has_looked)
+        self.watch_pods(&mut nodes, true);
+        let deadline = Instant::now() + CAUSES_TIMEOUT;
+        while !self.pod_watches.values().all(Inquiry::has_looked)
             && timeout_at(deadline, self.changed.notified()).await.is_ok()
         {}
         self.explain(&mut nodes);
         Ok(nodes)
     }
 
-    /// Returns when another glance may show something new. Watches start at the first call.
+    /// Returns when another [`Self::read_cached`] may show something new. Watches start at the first call.
     pub async fn changed(&mut self) {
         self.following = true;
         self.objects.follow();
-        if timeout(TICK, self.changed.notified()).await.is_ok() {
-            sleep(SETTLE).await;
+        if timeout(REFRESH_INTERVAL, self.changed.notified()).await.is_ok() {
+            sleep(DEBOUNCE).await;
         }
     }
 
@@ -116,12 +116,12 @@ impl Observer {
         self.following
     }
 
-    /// Hands a warning back, unless it has been given before.
+    /// Returns the warning only the first time that it is passed.
     pub fn first_time(&mut self, warning: String) -> Option<String> {
         self.warnings.insert(warning.clone(), true).is_none().then_some(warning)
     }
 
-    /// Those that have not been taken before.
+    /// The warnings that have not been returned before.
     pub fn take_warnings(&mut self) -> BTreeSet<String> {
         let new =
             self.warnings.iter_mut().filter_map(|(text, taken)| (!std::mem::replace(taken, true)).then_some(text));
@@ -129,21 +129,24 @@ impl Observer {
     }
 
     async fn read(&mut self, fresh: bool) -> anyhow::Result<Vec<Node>> {
-        let mut readings = Readings::new();
-        let roots = self.roots(&mut readings).await?;
+        let mut snapshots = Snapshots::new();
+        let roots = self.roots(&mut snapshots).await?;
         let mut refreshed = false;
         loop {
-            let mut survey = Survey::new(&readings, &self.catalog, self.detail, Timestamp::now());
-            let mut nodes: Vec<Node> = roots.iter().map(|address| survey.root(address)).collect();
-            let Survey { unread, met_unknown_kind, warnings, .. } = survey;
-            if met_unknown_kind && !refreshed && (fresh || self.catalog_fetched.is_none_or(|at| at.elapsed() > POLL)) {
-                // Without it a parent could pass for any other object, and skip the check of its revision.
+            let mut builder = TreeBuilder::new(&snapshots, &self.catalog, self.detail, Timestamp::now());
+            let mut nodes: Vec<Node> = roots.iter().map(|address| builder.root(address)).collect();
+            let TreeBuilder { unread, met_unknown_kind, warnings, .. } = builder;
+            if met_unknown_kind
+                && !refreshed
+                && (fresh || self.catalog_fetched.is_none_or(|at| at.elapsed() > POLL_INTERVAL))
+            {
+                // A parent of an unknown kind would be judged as a plain object, with no check of its revision.
                 self.catalog = Catalog::fetch(&self.client).await?;
                 (self.catalog_fetched, refreshed) = (Some(Instant::now()), true);
             } else if !unread.is_empty() {
-                readings.extend(self.objects.read(unread, fresh).await);
+                snapshots.extend(self.objects.read(unread, fresh).await);
             } else {
-                self.objects.remember(readings);
+                self.objects.set_latest(snapshots);
                 warnings.into_iter().for_each(|text| _ = self.warnings.entry(text).or_default());
                 nodes.sort_by_key(|node| (node.is_current(), node.health != Health::Failed));
                 return Ok(nodes);
@@ -151,7 +154,7 @@ impl Observer {
         }
     }
 
-    async fn roots(&mut self, readings: &mut Readings) -> anyhow::Result<Vec<Address>> {
+    async fn roots(&mut self, snapshots: &mut Snapshots) -> anyhow::Result<Vec<Address>> {
         let (kinds, namespace) = match &self.subject {
             Subject::Named(addresses) => return Ok(addresses.clone()),
             Subject::Every { kinds, namespace } => (kinds, namespace),
@@ -159,7 +162,7 @@ impl Observer {
         let mut refused = Vec::new();
         for kind in kinds {
             match self.objects.list(kind, if kind.namespaced { namespace } else { "" }, self.following).await {
-                Ok(listed) => readings.extend(listed),
+                Ok(listed) => snapshots.extend(listed),
                 Err(error) if error.code() == Some(403) && refused.len() + 1 < kinds.len() => {
                     refused.push(&kind.plural)
                 }
@@ -169,21 +172,21 @@ impl Observer {
         for plural in refused {
             self.warnings.entry(format!("you may not list {plural}, so they are left out")).or_default();
         }
-        let mut roots: Vec<Address> = readings.keys().cloned().collect();
+        let mut roots: Vec<Address> = snapshots.keys().cloned().collect();
         roots.sort_by(|Address { id: a, .. }, Address { id: b, .. }| {
             (&a.namespace, &a.name, &a.kind).cmp(&(&b.namespace, &b.name, &b.kind))
         });
         Ok(roots)
     }
 
-    /// Keeps an inquiry open for each abnormal workload. One about a failure starts anew if it must be `fresh`.
-    fn inquire(&mut self, nodes: &mut [Node], fresh: bool) {
-        let mut before = std::mem::take(&mut self.open);
+    /// Watches the pods and Events of each abnormal workload. With `fresh`, a failed workload's watch is restarted.
+    fn watch_pods(&mut self, nodes: &mut [Node], fresh: bool) {
+        let mut before = std::mem::take(&mut self.pod_watches);
         let mut visit = |node: &mut Node| {
-            let Some(workload) = &node.suspect else { return };
-            let anew = fresh && node.health == Health::Failed;
-            let kept = before.remove(&node.id()).filter(|inquiry| !anew && inquiry.follow(workload));
-            self.open.entry(node.id()).or_insert_with(|| {
+            let Some(workload) = &node.to_explain else { return };
+            let restart = fresh && node.health == Health::Failed;
+            let kept = before.remove(&node.id()).filter(|inquiry| !restart && inquiry.follow(workload));
+            self.pod_watches.entry(node.id()).or_insert_with(|| {
                 let changed = self.changed.clone();
                 kept.unwrap_or_else(|| self.inquiries.open(workload, Duration::ZERO, move || changed.notify_one()))
             });
@@ -193,7 +196,7 @@ impl Observer {
 
     fn explain(&self, nodes: &mut [Node]) {
         let mut visit = |node: &mut Node| {
-            if let Some(cause) = node.suspect.take().and_then(|_| self.open.get(&node.id())?.cause()) {
+            if let Some(cause) = node.to_explain.take().and_then(|_| self.pod_watches.get(&node.id())?.cause()) {
                 node.explain(&cause);
             }
         };

@@ -1,4 +1,4 @@
-//! One line of the tree, with all that hangs from it.
+//! One object in the tree, with its children.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Address;
-use super::parent::UNNOTICED;
+use super::parent::NOT_OBSERVED_REASONS;
 use crate::api::bundle::ParentCounts;
 use crate::health::cause::Cause;
 use crate::health::{Health, Verdict};
@@ -31,7 +31,7 @@ pub(in crate::cli) struct Node {
     /// Of a bundle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parents: Option<ParentCounts>,
-    /// A parent's children, or a workload's pods that are in trouble.
+    /// A parent's children, or a workload's abnormal pods.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Node>,
     /// The user may not read it.
@@ -42,7 +42,7 @@ pub(in crate::cli) struct Node {
     pub adoptable: bool,
     /// The live object, if its pods or Events could say why it is abnormal.
     #[serde(skip)]
-    pub suspect: Option<Arc<Value>>,
+    pub to_explain: Option<Arc<Value>>,
 }
 
 /// What only a parent has.
@@ -73,7 +73,7 @@ impl Node {
             children: Vec::new(),
             forbidden: false,
             adoptable: false,
-            suspect: None,
+            to_explain: None,
         }
     }
 
@@ -85,16 +85,17 @@ impl Node {
         self.health == Health::Current
     }
 
-    /// Whether this is a parent of which the controller has yet to take notice, or of its bundle.
+    /// Whether this is a parent that waits for the controller to observe it or its bundle.
     pub fn awaits_controller(&self) -> bool {
-        self.parent.is_some() && UNNOTICED.contains(&self.reason.as_str())
+        self.parent.is_some() && NOT_OBSERVED_REASONS.contains(&self.reason.as_str())
     }
 
-    /// The message, behind the reason where that adds something. For Kubernetes' own kinds it never does.
+    /// The message, prefixed with the reason unless that repeats it, as it always does for Kubernetes' own kinds.
     pub fn why(&self) -> String {
         let Self { reason, message, .. } = self;
-        let is_told = message.contains(reason) || *reason == self.health.to_string() || self.id().kind.is_built_in();
-        match (message.is_empty(), is_told) {
+        let is_redundant =
+            message.contains(reason) || *reason == self.health.to_string() || self.id().kind.is_built_in();
+        match (message.is_empty(), is_redundant) {
             (true, _) => reason.clone(),
             (false, true) => message.clone(),
             (false, false) => format!("{reason}: {message}"),

@@ -1,4 +1,4 @@
-//! Reads objects, and keeps up with them: by a bounded number of watches, and by polling where there is no live one.
+//! Reads objects and keeps them up to date, with a limited number of watches and by polling where no watch is running.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -15,14 +15,14 @@ use crate::health::{self, Context, Health};
 use crate::manifest::{GroupKind, Object, ObjectId};
 
 const MAX_WATCHES: usize = 48;
-pub(super) const POLL: Duration = Duration::from_secs(2);
-/// One kind that does not answer must not hold up the news of the others for long.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// One kind that does not answer must not delay the others for long.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const CONCURRENCY: usize = 8;
 /// From this many objects of a kind in one namespace, one listing replaces a request for each.
 const LIST_FROM: usize = 10;
 
-/// Where an object is looked for. The namespace is ignored if the kind turns out to be cluster-scoped.
+/// Where to read an object. The namespace is ignored if the kind turns out to be cluster-scoped.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(in crate::cli) struct Address {
     pub api_version: String,
@@ -46,7 +46,7 @@ impl Address {
 }
 
 #[derive(Clone)]
-pub(super) enum Sighting {
+pub(super) enum Presence {
     Found(Arc<Value>, Context),
     Absent,
     /// The cluster has no such kind.
@@ -55,23 +55,23 @@ pub(super) enum Sighting {
 }
 
 #[derive(Clone)]
-pub(super) struct Reading {
+pub(super) struct Snapshot {
     pub resource: Option<Arc<Resource>>,
-    pub sighting: Sighting,
+    pub presence: Presence,
     at: Instant,
 }
 
-impl Reading {
-    pub fn new(resource: Option<Arc<Resource>>, sighting: Sighting) -> Self {
-        Self { resource, sighting, at: Instant::now() }
+impl Snapshot {
+    pub fn new(resource: Option<Arc<Resource>>, presence: Presence) -> Self {
+        Self { resource, presence, at: Instant::now() }
     }
 }
 
-pub(super) type Readings = HashMap<Address, Reading>;
+pub(super) type Snapshots = HashMap<Address, Snapshot>;
 type Answer = Result<Option<Arc<Value>>, Error>;
 
 struct Watch {
-    /// Empty for all.
+    /// The names that it caches; empty for all.
     names: Arc<BTreeSet<String>>,
     store: Store<Arc<Value>>,
 }
@@ -86,57 +86,58 @@ pub(super) struct Objects {
     cluster: Cluster,
     discovery: Discovery,
     changed: Arc<Notify>,
-    /// By an address without a name.
+    /// Keyed by kind and namespace, as an address with an empty name.
     watches: HashMap<Address, Watch>,
-    latest: Readings,
+    latest: Snapshots,
 }
 
 impl Objects {
     pub fn new(cluster: Cluster, changed: Arc<Notify>) -> Self {
         let discovery = Discovery::new(cluster.clone());
-        Self { cluster, discovery, changed, watches: HashMap::new(), latest: Readings::new() }
+        Self { cluster, discovery, changed, watches: HashMap::new(), latest: Snapshots::new() }
     }
 
     /// With `fresh`, every answer comes from the API server, now.
-    pub async fn read(&self, addresses: BTreeSet<Address>, fresh: bool) -> Readings {
+    pub async fn read(&self, addresses: BTreeSet<Address>, fresh: bool) -> Snapshots {
         let groups = grouped(&addresses).into_iter().map(|(group, members)| self.read_group(group, members, fresh));
         stream::iter(groups).buffer_unordered(CONCURRENCY).flat_map(stream::iter).collect().await
     }
 
-    async fn read_group(&self, group: Address, members: Vec<&Address>, fresh: bool) -> Readings {
+    async fn read_group(&self, group: Address, members: Vec<&Address>, fresh: bool) -> Snapshots {
         let watch = self.watches.get(&group).filter(|watch| watch.store.is_live());
-        let (mut readings, mut unknown) = (Readings::new(), Vec::new());
+        let (mut snapshots, mut unknown) = (Snapshots::new(), Vec::new());
         for address in members {
             let name = &address.id.name;
             match (watch.filter(|watch| watch.covers(name)), self.latest.get(address)) {
                 (Some(Watch { store, .. }), _) if !fresh => {
                     let object = store.get(scope(&store.resource, &group), name).map(|entry| entry.value.clone());
-                    readings.insert(address.clone(), self.reading(address, &store.resource, Ok(object)).await);
+                    snapshots.insert(address.clone(), self.snapshot(address, &store.resource, Ok(object)).await);
                 }
-                (_, Some(recent)) if !fresh && recent.at.elapsed() < POLL => {
-                    readings.insert(address.clone(), recent.clone());
+                (_, Some(recent)) if !fresh && recent.at.elapsed() < POLL_INTERVAL => {
+                    snapshots.insert(address.clone(), recent.clone());
                 }
                 _ => unknown.push(address),
             }
         }
         if unknown.is_empty() {
-            return readings;
+            return snapshots;
         }
-        match patiently(self.resolve(&group)).await {
+        match with_timeout(self.resolve(&group)).await {
             Ok(Some(resource)) => {
-                for (address, answer) in unknown.iter().zip(self.ask(&resource, &group, &unknown).await) {
-                    readings.insert((*address).clone(), self.reading(address, &resource, answer).await);
+                for (address, answer) in unknown.iter().zip(self.get_many(&resource, &group, &unknown).await) {
+                    snapshots.insert((*address).clone(), self.snapshot(address, &resource, answer).await);
                 }
             }
             unresolved => {
-                let reading = Reading::new(None, unresolved.map_or_else(Sighting::Unreadable, |_| Sighting::Unserved));
-                readings.extend(unknown.into_iter().map(|address| (address.clone(), reading.clone())));
+                let snapshot =
+                    Snapshot::new(None, unresolved.map_or_else(Presence::Unreadable, |_| Presence::Unserved));
+                snapshots.extend(unknown.into_iter().map(|address| (address.clone(), snapshot.clone())));
             }
         }
-        readings
+        snapshots
     }
 
-    /// An object outlives the API version that it was applied at.
+    /// Falls back to the preferred version, since the one that an object was applied at may no longer be served.
     async fn resolve(&self, Address { api_version, id }: &Address) -> Result<Option<Arc<Resource>>, Error> {
         match self.discovery.resolve(api_version, &id.kind.kind).await? {
             None => self.discovery.preferred(&id.kind).await,
@@ -144,55 +145,55 @@ impl Objects {
         }
     }
 
-    async fn ask(&self, resource: &Arc<Resource>, group: &Address, members: &[&Address]) -> Vec<Answer> {
+    async fn get_many(&self, resource: &Arc<Resource>, group: &Address, members: &[&Address]) -> Vec<Answer> {
         let namespace = scope(resource, group);
         let watch = self.watches.get(group);
         let parse = |raw: Raw| {
-            // A watch that lags must not take us back in time.
+            // Update the watch cache too, or a lagging watch would later show an older version.
             watch.and_then(|watch| watch.store.cache_answer(&raw));
             Arc::new(resource.parse(&raw.text))
         };
         if members.len() >= LIST_FROM {
             let mut found: HashMap<&str, _> = members.iter().map(|address| (address.id.name.as_str(), None)).collect();
-            let file = |raw: Raw| {
+            let collect = |raw: Raw| {
                 if let Some(slot) = found.get_mut(raw.name.as_str()) {
                     *slot = Some(parse(raw));
                 }
             };
-            if patiently(self.cluster.list(&Query::new(resource, namespace), file)).await.is_ok() {
+            if with_timeout(self.cluster.list(&Query::new(resource, namespace), collect)).await.is_ok() {
                 return members.iter().map(|address| Ok(found.remove(address.id.name.as_str()).flatten())).collect();
             }
         }
         let get = async |address: &&Address| {
-            Ok(patiently(self.cluster.get(resource, namespace, &address.id.name)).await?.map(parse))
+            Ok(with_timeout(self.cluster.get(resource, namespace, &address.id.name)).await?.map(parse))
         };
         stream::iter(members).map(get).buffered(CONCURRENCY).collect().await
     }
 
-    async fn reading(&self, address: &Address, resource: &Arc<Resource>, answer: Answer) -> Reading {
-        let before = self.latest.get(address).map(|reading| &reading.sighting);
-        let sighting = match (answer.map(|found| found.map(without_expiry)), before) {
-            (Err(error), _) => Sighting::Unreadable(error),
-            (Ok(None), Some(before @ Sighting::Found(job, _))) if has_expired(job) => before.clone(),
-            (Ok(None), _) => Sighting::Absent,
-            (Ok(Some(object)), Some(Sighting::Found(known, context))) if *known == object => {
-                Sighting::Found(object, *context)
+    async fn snapshot(&self, address: &Address, resource: &Arc<Resource>, answer: Answer) -> Snapshot {
+        let before = self.latest.get(address).map(|snapshot| &snapshot.presence);
+        let presence = match (answer.map(|found| found.map(without_expiry)), before) {
+            (Err(error), _) => Presence::Unreadable(error),
+            (Ok(None), Some(before @ Presence::Found(job, _))) if has_expired(job) => before.clone(),
+            (Ok(None), _) => Presence::Absent,
+            (Ok(Some(object)), Some(Presence::Found(known, context))) if *known == object => {
+                Presence::Found(object, *context)
             }
             (Ok(Some(object)), _) => {
                 let context = health_context(&self.discovery, resource, &object, Timestamp::now()).await;
-                Sighting::Found(object, context)
+                Presence::Found(object, context)
             }
         };
-        Reading::new(Some(resource.clone()), sighting)
+        Snapshot::new(Some(resource.clone()), presence)
     }
 
     /// Every object of a kind in `namespace`, which is empty for all namespaces.
-    pub async fn list(&mut self, resource: &Arc<Resource>, namespace: &str, follow: bool) -> Result<Readings, Error> {
+    pub async fn list(&mut self, resource: &Arc<Resource>, namespace: &str, follow: bool) -> Result<Snapshots, Error> {
         let group = Address { api_version: resource.api_version.clone(), id: resource.kind.named(namespace, "") };
         let mut objects = Vec::new();
         if follow && !self.watches.contains_key(&group) {
             let watch = self.watch(resource, &group, BTreeSet::new());
-            watch.store.started(PATIENCE).await;
+            watch.store.started(REQUEST_TIMEOUT).await;
             self.watches.insert(group.clone(), watch);
         }
         match self.watches.get(&group).filter(|watch| watch.store.is_live()) {
@@ -202,17 +203,17 @@ impl Objects {
                 self.cluster.list(&Query::new(resource, namespace), keep).await?;
             }
         }
-        let mut readings = Readings::new();
+        let mut snapshots = Snapshots::new();
         for object in objects {
             let address = Address::of(&object);
-            let reading = self.reading(&address, resource, Ok(Some(object))).await;
-            readings.insert(address, reading);
+            let snapshot = self.snapshot(&address, resource, Ok(Some(object))).await;
+            snapshots.insert(address, snapshot);
         }
-        Ok(readings)
+        Ok(snapshots)
     }
 
-    pub fn remember(&mut self, readings: Readings) {
-        self.latest = readings;
+    pub fn set_latest(&mut self, snapshots: Snapshots) {
+        self.latest = snapshots;
     }
 
     /// Watches what was last read, and stops watching the rest.
@@ -228,7 +229,7 @@ impl Objects {
             watch.names.is_empty() || groups.get(group).is_some_and(covers)
         });
         for (group, members) in groups {
-            let readable = |reading: &&Reading| !matches!(reading.sighting, Sighting::Unreadable(_));
+            let readable = |snapshot: &&Snapshot| !matches!(snapshot.presence, Presence::Unreadable(_));
             let resource =
                 members.iter().find_map(|address| self.latest.get(address).filter(readable)?.resource.clone());
             if let Some(resource) = resource
@@ -274,6 +275,7 @@ fn has_expired(job: &Value) -> bool {
         && health::judge(job, Timestamp::now()).health == Health::Current
 }
 
+/// Hides the deletion of a Job that is removed only because it succeeded, so that it stays Current.
 fn without_expiry(object: Arc<Value>) -> Arc<Value> {
     if !object.is_terminating() {
         return object;
@@ -283,7 +285,7 @@ fn without_expiry(object: Arc<Value>) -> Arc<Value> {
     if has_expired(&staying) { staying.into() } else { object }
 }
 
-async fn patiently<T>(request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let late = || Error::NoAnswer(format!("timed out after {} s", PATIENCE.as_secs()));
-    timeout(PATIENCE, request).await.unwrap_or_else(|_| Err(late()))
+async fn with_timeout<T>(request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let late = || Error::NoAnswer(format!("timed out after {} s", REQUEST_TIMEOUT.as_secs()));
+    timeout(REQUEST_TIMEOUT, request).await.unwrap_or_else(|_| Err(late()))
 }

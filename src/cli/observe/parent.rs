@@ -1,6 +1,7 @@
-//! Whether a parent's status can be taken at its word.
+//! A parent's health: what its status says, unless that status is out of date.
 //!
-//! A changed bundle does not raise the parent's generation, so the status must also name the revision now on offer.
+//! A changed bundle does not raise the parent's generation, so the status must also name the revision that the bundle
+//! offers now.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -14,14 +15,14 @@ use crate::plan::Rights;
 use crate::status::Reason;
 
 /// After this long without a first status, the controller is more likely absent than busy.
-const FIRST_REPORT: SignedDuration = SignedDuration::from_secs(10);
+const FIRST_STATUS_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
 const NO_CONTROLLER: &str = "no controller has reported on it; check that Rollcall's is running, \
     and that the --selector and --watch-namespace of some shard cover it";
 
 const NO_STATUS: &str = "NoStatus";
 const SPEC_NOT_OBSERVED: &str = "SpecNotObserved";
 const BUNDLE_NOT_OBSERVED: &str = "BundleNotObserved";
-pub(super) const UNNOTICED: [&str; 3] = [NO_STATUS, SPEC_NOT_OBSERVED, BUNDLE_NOT_OBSERVED];
+pub(super) const NOT_OBSERVED_REASONS: [&str; 3] = [NO_STATUS, SPEC_NOT_OBSERVED, BUNDLE_NOT_OBSERVED];
 
 /// What is known of a parent's bundle.
 pub(super) enum Bundle<'a> {
@@ -34,7 +35,7 @@ pub(super) enum Bundle<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Standing {
+pub(super) struct ParentHealth {
     pub health: Health,
     pub reason: String,
     pub message: String,
@@ -42,28 +43,35 @@ pub(super) struct Standing {
     pub outdated: bool,
 }
 
-impl Standing {
+impl ParentHealth {
     fn outdated(reason: &str, message: impl Into<String>) -> Self {
         Self { health: Health::InProgress, reason: reason.to_owned(), message: message.into(), outdated: true }
     }
 }
 
-pub(super) fn standing(parent: &Value, status: &Status, bundle: &Bundle<'_>, now: Timestamp) -> Standing {
+pub(super) fn parent_health(parent: &Value, status: &Status, bundle: &Bundle<'_>, now: Timestamp) -> ParentHealth {
     let generation = parent.generation().unwrap_or_default();
     let (reason, message) = status.ready().map(|ready| (ready.reason.clone(), own_lines(ready))).unwrap_or_default();
-    let as_reported = |health| Standing { health, reason: reason.clone(), message: message.clone(), outdated: false };
+    let as_reported =
+        |health| ParentHealth { health, reason: reason.clone(), message: message.clone(), outdated: false };
     match (parent.is_terminating(), status.observed_generation == generation) {
         (true, true) => return as_reported(Health::Terminating),
         (true, false) => {
-            return Standing { health: Health::Terminating, ..Standing::outdated("Terminating", "being deleted") };
+            return ParentHealth {
+                health: Health::Terminating,
+                ..ParentHealth::outdated("Terminating", "being deleted")
+            };
         }
         (false, false) if status.observed_generation < 0 => {
             let created = parent.meta("creationTimestamp").parse::<Timestamp>();
-            let overdue = created.is_ok_and(|created| now.duration_since(created) > FIRST_REPORT);
-            return Standing::outdated(NO_STATUS, if overdue { NO_CONTROLLER } else { "waiting for the controller" });
+            let overdue = created.is_ok_and(|created| now.duration_since(created) > FIRST_STATUS_TIMEOUT);
+            return ParentHealth::outdated(
+                NO_STATUS,
+                if overdue { NO_CONTROLLER } else { "waiting for the controller" },
+            );
         }
         (false, false) => {
-            return Standing::outdated(SPEC_NOT_OBSERVED, "the controller has not reported on the latest spec yet");
+            return ParentHealth::outdated(SPEC_NOT_OBSERVED, "the controller has not reported on the latest spec yet");
         }
         (false, true) => {}
     }
@@ -74,30 +82,36 @@ pub(super) fn standing(parent: &Value, status: &Status, bundle: &Bundle<'_>, now
     });
     match bundle {
         Bundle::Unchecked => reported,
-        Bundle::Found(bundle) => objection(parent, status, &reported, bundle).unwrap_or(reported),
+        Bundle::Found(bundle) => check_against_bundle(parent, status, &reported, bundle).unwrap_or(reported),
         _ if reported.health == Health::InProgress => reported,
-        Bundle::Absent(name) => Standing::outdated("SourceNotReady", format!("bundle {name} does not exist")),
-        Bundle::Unreadable(error) => Standing::outdated("Unreadable", format!("cannot read its bundle: {error}")),
+        Bundle::Absent(name) => ParentHealth::outdated("SourceNotReady", format!("bundle {name} does not exist")),
+        Bundle::Unreadable(error) => ParentHealth::outdated("Unreadable", format!("cannot read its bundle: {error}")),
     }
 }
 
-/// What the bundle says against a status that is of the parent's present generation.
-fn objection(parent: &Value, status: &Status, reported: &Standing, bundle: &Value) -> Option<Standing> {
+/// The health to show instead of `reported`, if the bundle has changed since the status was written.
+fn check_against_bundle(
+    parent: &Value,
+    status: &Status,
+    reported: &ParentHealth,
+    bundle: &Value,
+) -> Option<ParentHealth> {
     let name = bundle.name();
     let offers: BundleStatus = decode(&bundle["status"]).unwrap_or_default();
     if Some(offers.observed_generation) != bundle.generation() {
-        return Some(Standing::outdated(
+        return Some(ParentHealth::outdated(
             BUNDLE_NOT_OBSERVED,
             format!("the controller has not loaded bundle {name} yet"),
         ));
     }
     let is = |reason: Reason| reported.reason == reason.to_string();
-    // The bundle's rules are checked before any package is read, so no revision dates their refusals.
+    // The controller checks `tenants` before it reads a package, so the revision cannot show whether such a refusal is
+    // out of date. Check the bundle's present rules instead.
     if is(Reason::Forbidden) && !is_allowed(parent, bundle) {
         return None;
     }
     if is(Reason::Forbidden) && was_refused_as_tenant(parent, status, name) {
-        return Some(Standing::outdated("TenantsChanged", format!("bundle {name} now allows what it refused")));
+        return Some(ParentHealth::outdated("TenantsChanged", format!("bundle {name} now allows what it refused")));
     }
     let choice: Choice = decode(&parent["spec"]).unwrap_or_default();
     let offer = offers.offer(choice.version(), choice.channel());
@@ -105,16 +119,16 @@ fn objection(parent: &Value, status: &Status, reported: &Standing, bundle: &Valu
     let broken = Condition::find(&offers.conditions, READY)
         .filter(|ready| !ready.is_true() && (offer.is_none() || ready.reason == "SourceInvalid"));
     if let Some(broken) = broken {
-        let standing = Standing::outdated(&broken.reason, format!("bundle {name}: {}", broken.message));
-        // No fetch is retried for these: only a new bundle can mend them.
+        let verdict = ParentHealth::outdated(&broken.reason, format!("bundle {name}: {}", broken.message));
+        // No fetch is retried for these: only a change to the bundle can fix them.
         if ["files", "archive"].iter().any(|source| !bundle["spec"]["source"][source].is_null()) {
-            return Some(Standing { health: Health::Failed, ..standing });
+            return Some(ParentHealth { health: Health::Failed, ..verdict });
         }
-        return (reported.health == Health::Current).then_some(standing);
+        return (reported.health == Health::Current).then_some(verdict);
     }
     let Some(offer) = offer else {
         let withdrawn = format!("bundle {name} no longer offers what is installed");
-        return (reported.health == Health::Current).then(|| Standing::outdated("RevisionReplaced", withdrawn));
+        return (reported.health == Health::Current).then(|| ParentHealth::outdated("RevisionReplaced", withdrawn));
     };
     // A status that found no package keeps the revision that it had.
     let is_behind = is(Reason::VersionNotFound) || (offer.revision != status.revision && !is(Reason::SourceNotReady));
@@ -123,7 +137,7 @@ fn objection(parent: &Value, status: &Status, reported: &Standing, bundle: &Valu
         version => format!("version {version}"),
     };
     is_behind.then(|| {
-        Standing::outdated("RevisionReplaced", format!("bundle {name} now offers {what}, which is not applied yet"))
+        ParentHealth::outdated("RevisionReplaced", format!("bundle {name} now offers {what}, which is not applied yet"))
     })
 }
 
@@ -136,8 +150,8 @@ fn is_allowed(parent: &Value, bundle: &Value) -> bool {
     is_its_kind && spec.is_ok_and(|spec| refusals(spec).is_empty())
 }
 
-/// Whether the status holds a refusal that a bundle's `tenants` can lift. A child out of the parent's reach is Forbidden
-/// too, so the errors are compared with those that a bundle without tenants would give.
+/// Whether the status holds a refusal that a bundle's `tenants` can lift. A child out of the parent's reach is
+/// Forbidden too, so the errors are compared with those that a bundle without tenants would give.
 fn was_refused_as_tenant(parent: &Value, status: &Status, bundle: &str) -> bool {
     let Ok(spec) = ParentSpec::of(parent) else { return false };
     let (id, spec) = (parent.id(), ParentSpec { bundle: bundle.to_owned(), ..spec });
@@ -165,8 +179,8 @@ mod tests {
     fn judged(seen: i64, revision: &str, conditions: &str, bundle: &Bundle<'_>) -> String {
         let parent = yaml("{apiVersion: rollcall.dev/v1alpha1, metadata: {generation: 2}, spec: {bundle: b}}");
         let status = yaml(&format!("{{observedGeneration: {seen}, revision: '{revision}', {conditions}}}"));
-        let standing = standing(&parent, &decode(&status).unwrap(), bundle, Timestamp::now());
-        format!("{} {}", standing.health, standing.reason)
+        let verdict = parent_health(&parent, &decode(&status).unwrap(), bundle, Timestamp::now());
+        format!("{} {}", verdict.health, verdict.reason)
     }
 
     #[test]
@@ -202,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bundle_that_is_missing_or_out_of_reach_vouches_for_nothing() {
+    fn a_bundle_that_is_missing_or_out_of_reach_is_never_ready() {
         assert_eq!(judged(2, "r", IS_READY, &Bundle::Absent("b")), "InProgress SourceNotReady");
         assert_eq!(judged(2, "r", IS_READY, &Bundle::Unreadable(String::new())), "InProgress Unreadable");
         assert_eq!(judged(2, "r", IS_READY, &Bundle::Unchecked), "Current Normal");
@@ -234,7 +248,7 @@ mod tests {
                 "{{metadata: {{name: b, generation: 5}}, spec: {{tenants: {{namespaces: [{tenant}]}}}},
                   status: {{observedGeneration: 5, versions: [{{revision: r}}]}}}}"
             ));
-            assert_eq!(standing(&parent, &status, &Bundle::Found(&bundle), Timestamp::now()).reason, expected);
+            assert_eq!(parent_health(&parent, &status, &Bundle::Found(&bundle), Timestamp::now()).reason, expected);
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::package::Repository;
 use crate::plan::Rights;
 use crate::render::{self, Input, Rendered};
 pub(super) use placement::PAUSED;
-use placement::Place;
+use placement::Placement;
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
@@ -95,7 +95,7 @@ impl Flags {
         match self.connect().await {
             Ok(client) => request.propose(client, addon).await,
             Err(error) => {
-                // A mistake in the values is worth hearing of first.
+                // There is no cluster. Report a mistake in the values first, if there is one.
                 let spec = request.spec(None);
                 if let Some(addon) = addon.filter(|_| spec.settings.values_from.is_empty()) {
                     render(&addon, &json!({"metadata": {"name": request.name}}), &spec, Vec::new())?;
@@ -159,7 +159,8 @@ impl Request<'_> {
             inherit(&mut bundle_spec, live, &self.flags.bundle);
         }
         let addon = Addon { bundle: Some(bundle_spec.clone()), ..addon };
-        let Place { resource, mut parent, live, spec } = self.place(&cluster, &addon, &mut bundle_spec, found).await?;
+        let Placement { resource, mut parent, live, spec } =
+            self.place(&cluster, &addon, &mut bundle_spec, found).await?;
         bundle.wanted["spec"] = json!(bundle_spec);
         parent["spec"] = written(&spec, resource.kind.group != api::GROUP)?;
         let parent = Change { resource, wanted: parent, live };
@@ -173,21 +174,21 @@ impl Proposal {
         let rendered = render(&self.addon, &self.parent.wanted, &self.spec, values_from)?;
         let rights = self.rights();
         let outside = rendered.objects.iter().filter_map(|child| rights.check_child(&child.object.id()).err());
-        all_clear(outside.collect()).map(|()| rendered)
+        ensure_no_refusals(outside.collect()).map(|()| rendered)
     }
 
     pub fn rights(&self) -> Rights {
         Rights::of(&self.parent.wanted.id(), &self.spec)
     }
 
-    /// Fails if the bundle does not lend this parent what its spec asks for.
+    /// Fails if the bundle does not allow this parent what its spec asks for.
     pub fn check_rights(&self) -> anyhow::Result<()> {
         let BundleSpec { tenants, api, .. } = &self.bundle_spec;
-        all_clear(self.rights().refusals(&self.parent.wanted.id(), &self.spec, tenants, api.is_some()))
+        ensure_no_refusals(self.rights().refusals(&self.parent.wanted.id(), &self.spec, tenants, api.is_some()))
     }
 }
 
-fn all_clear(refusals: Vec<String>) -> anyhow::Result<()> {
+fn ensure_no_refusals(refusals: Vec<String>) -> anyhow::Result<()> {
     ensure!(refusals.is_empty(), "{}", refusals.join("\n"));
     Ok(())
 }
@@ -197,7 +198,7 @@ fn render(addon: &Addon, parent: &Value, spec: &ParentSpec, values_from: Vec<Val
     Ok(render::render(package, &Input::new(parent, spec, values_from, addon.operator_version()))?)
 }
 
-/// Templates see the package's name, which for a package that stands alone is the bundle's to give.
+/// Templates see the package's name, which for a package outside a repository comes from the bundle.
 fn renamed(addon: Addon, name: &str, live: Option<&BundleSpec>, is_chosen: bool) -> anyhow::Result<Addon> {
     let package_name = live.and_then(|live| live.package.as_deref()).unwrap_or(name).to_owned();
     if is_chosen || addon.bundle.is_some() || !addon.repository.is_single || addon.package_name == package_name {
@@ -215,7 +216,7 @@ fn held_by(name: &str, live: Option<&BundleSpec>) -> anyhow::Result<Addon> {
         .with_context(|| format!("bundle {name} does not hold its packages; give the PATH of a copy"))
 }
 
-/// A new package must not cost a bundle its kind or its tenants.
+/// Keeps the live bundle's own kind, tenants and other settings when its package is replaced.
 fn inherit(spec: &mut BundleSpec, live: BundleSpec, flags: &BundleFlags) {
     spec.api = flags.own_kind(live.api);
     spec.tenants.namespaces = spec.tenants.namespaces.take().or(live.tenants.namespaces);

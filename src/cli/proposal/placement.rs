@@ -16,7 +16,7 @@ use crate::cluster::{Cluster, Discovery, Error, Resource};
 use crate::manifest::{GroupKind, Object};
 use crate::plan::Rights;
 
-/// Marks a suspension that only spans an install, so that the next one ends it if this one is interrupted.
+/// Marks a parent that `install` has suspended, so that the next install resumes it if this one is interrupted.
 pub(in crate::cli) const PAUSED: &str = "rollcall.dev/paused-by-install";
 
 /// What could be learnt of the parent before its bundle is known.
@@ -25,7 +25,7 @@ pub(super) struct Found {
     parent: Option<Value>,
 }
 
-pub(super) struct Place {
+pub(super) struct Placement {
     pub resource: Arc<Resource>,
     /// Without its spec.
     pub parent: Value,
@@ -77,7 +77,7 @@ impl Request<'_> {
                     let bundle = release["spec"]["bundle"].as_str().unwrap_or_default().to_owned();
                     return Ok(Some(Found { bundle, parent: Some(release) }));
                 }
-                // A tenant cannot mean a cluster-scoped one.
+                // A user who may not read cluster-scoped releases cannot mean one, so that 403 is ignored.
                 Err(error) if error.code() != Some(403) || resource.namespaced => return Err(error.into()),
                 _ => {}
             }
@@ -122,14 +122,14 @@ impl Request<'_> {
         Ok(candidates.pop().map(|(bundle, parent)| Found { bundle, parent: Some(parent) }))
     }
 
-    /// May offer the bundle to the parent's namespace.
+    /// Decides the parent's kind and namespace. May add that namespace to the bundle's tenants.
     pub(super) async fn place(
         &self,
         cluster: &Cluster,
         addon: &Addon,
         bundle: &mut BundleSpec,
         found: Option<Found>,
-    ) -> anyhow::Result<Place> {
+    ) -> anyhow::Result<Placement> {
         let namespace = self.given_namespace().unwrap_or(cluster.default_namespace());
         let found = found.and_then(|found| found.parent);
         let of_file = self.file.as_ref().map(|(parent, _)| parent);
@@ -146,8 +146,8 @@ impl Request<'_> {
         };
         let mut place = self.place_as(resource, live, addon, namespace)?;
         if !place.resource.namespaced {
-            match self.aim(&mut place, addon, namespace)? {
-                // The cluster-scoped namesake is another install.
+            match self.set_target_namespace(&mut place, addon, namespace)? {
+                // The cluster-scoped release of this name is a separate install, in another namespace.
                 Some(_) if bundle.api.is_none() && self.suits_a_namespace(addon, bundle, namespace) => {
                     place = self.place_as(releases(true), None, addon, namespace)?;
                 }
@@ -159,7 +159,7 @@ impl Request<'_> {
             }
         }
         if bundle.api.is_none() && place.live.is_none() {
-            self.offer(bundle, &place);
+            self.add_tenant(bundle, &place);
         }
         Ok(place)
     }
@@ -170,7 +170,7 @@ impl Request<'_> {
         live: Option<Value>,
         addon: &Addon,
         namespace: &str,
-    ) -> anyhow::Result<Place> {
+    ) -> anyhow::Result<Placement> {
         let mut parent = json!({"apiVersion": resource.api_version, "kind": resource.kind.kind});
         // Templates see the labels and the annotations.
         for source in live.iter().chain(self.file.as_ref().map(|(parent, _)| parent)) {
@@ -190,7 +190,7 @@ impl Request<'_> {
             anyhow::Ok(spec)
         };
         let spec = ParentSpec { bundle: addon.name.clone(), ..self.spec(live.as_ref().map(read).transpose()?) };
-        Ok(Place { resource, parent, live, spec })
+        Ok(Placement { resource, parent, live, spec })
     }
 
     /// Whether a new release belongs in the namespace: the user named one, and the package can be confined to it.
@@ -201,7 +201,7 @@ impl Request<'_> {
         let Ok(place) = self.place_as(releases(true), None, addon, namespace) else { return false };
         let (id, mut bundle) = (place.parent.id(), bundle.clone());
         let rights = Rights::of(&id, &place.spec);
-        self.offer(&mut bundle, &place);
+        self.add_tenant(&mut bundle, &place);
         self.given_namespace().is_some()
             && rights.refusals(&id, &place.spec, &bundle.tenants, false).is_empty()
             && render(addon, &place.parent, &place.spec, Vec::new()).is_ok_and(|rendered| {
@@ -210,7 +210,7 @@ impl Request<'_> {
     }
 
     /// Adds the release's namespace to the bundle's tenants, unless the user has said who they are.
-    fn offer(&self, bundle: &mut BundleSpec, Place { parent, spec, .. }: &Place) {
+    fn add_tenant(&self, bundle: &mut BundleSpec, Placement { parent, spec, .. }: &Placement) {
         let rights = Rights::of(&parent.id(), spec);
         let is_offered = rights.refusals(&parent.id(), &ParentSpec::default(), &bundle.tenants, false).is_empty();
         if !is_offered && self.flags.bundle.tenants.is_none() {
@@ -219,7 +219,12 @@ impl Request<'_> {
     }
 
     /// Sets where a cluster-scoped parent's children go. Returns where they are now, if they would have to move.
-    fn aim(&self, place: &mut Place, addon: &Addon, namespace: &str) -> anyhow::Result<Option<String>> {
+    fn set_target_namespace(
+        &self,
+        place: &mut Placement,
+        addon: &Addon,
+        namespace: &str,
+    ) -> anyhow::Result<Option<String>> {
         let of_package = addon.resolve(&place.spec.choice)?.1.default_namespace.as_deref();
         let target = &mut place.spec.settings.target_namespace;
         let current = target.as_deref().or(of_package).unwrap_or("default").to_owned();
@@ -237,7 +242,12 @@ impl Request<'_> {
     }
 
     /// Makes the target namespace a child if there is none yet. Kept by default, it outlives the parent.
-    async fn with_its_namespace(&self, cluster: &Cluster, mut place: Place, addon: &Addon) -> anyhow::Result<Place> {
+    async fn with_its_namespace(
+        &self,
+        cluster: &Cluster,
+        mut place: Placement,
+        addon: &Addon,
+    ) -> anyhow::Result<Placement> {
         ensure!(
             self.flags.service_account.is_none(),
             "{} is cluster-scoped, and acts with the controller's rights; leave out --service-account",

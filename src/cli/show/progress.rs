@@ -15,12 +15,12 @@ use crate::manifest::ObjectId;
 pub(in crate::cli) struct Progress {
     started: Instant,
     screen: Option<Screen>,
-    said: HashMap<ObjectId, (Health, String)>,
+    last_shown: HashMap<ObjectId, (Health, String)>,
 }
 
 impl Progress {
     pub fn new() -> Self {
-        Self { started: Instant::now(), screen: Screen::stderr(), said: HashMap::new() }
+        Self { started: Instant::now(), screen: Screen::stderr(), last_shown: HashMap::new() }
     }
 
     pub fn show(&mut self, nodes: &[Node]) {
@@ -36,10 +36,10 @@ impl Progress {
         lines.iter().for_each(|line| output::note(&format!("{elapsed:>5}  {line}")));
     }
 
-    /// What was healthy from the start is no news.
+    /// Adds a line for each change of health. An object that was healthy from the start gets none.
     fn changes(&mut self, node: &Node, lines: &mut Vec<String>) {
         let why = if node.is_current() { String::new() } else { cell(&node.why()) };
-        let before = self.said.insert(node.id(), (node.health, why.clone()));
+        let before = self.last_shown.insert(node.id(), (node.health, why.clone()));
         // A workload's message has its pods' cause.
         node.children.iter().filter(|_| node.parent.is_some()).for_each(|child| self.changes(child, lines));
         if before.map_or(!node.is_current(), |before| before != (node.health, why.clone())) {
@@ -49,7 +49,7 @@ impl Progress {
         }
     }
 
-    /// Makes way for other output.
+    /// Erases the live tree, so that other output can be printed.
     pub fn clear(&mut self) {
         self.screen.iter_mut().for_each(|screen| screen.draw(""));
     }

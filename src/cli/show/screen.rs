@@ -1,4 +1,4 @@
-//! The last lines of a terminal, drawn again in place. The cursor is never hidden, so Ctrl-C leaves nothing to mend.
+//! The last lines of a terminal, drawn again in place. The cursor is never hidden, so Ctrl-C leaves nothing to restore.
 
 use anstream::{AutoStream, ColorChoice};
 use console::{Term, strip_ansi_codes, truncate_str};
@@ -27,7 +27,7 @@ impl Screen {
         self.term.size().1.into()
     }
 
-    /// Replaces what was drawn before. What does not fit is cut, as lines that have scrolled cannot be taken back.
+    /// Replaces what was drawn before. What does not fit is cut, as lines that have scrolled cannot be erased.
     pub fn draw(&mut self, text: &str) {
         let room = usize::from(self.term.size().0).saturating_sub(2).max(1);
         let mut lines: Vec<String> = text.lines().map(|line| truncate_str(line, self.width(), "...").into()).collect();

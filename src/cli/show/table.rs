@@ -28,7 +28,7 @@ pub(in crate::cli) fn table(nodes: &[Node], with_namespace: bool, now: Timestamp
             age(node.since, now),
         ];
         let room = width.map_or(usize::MAX, |width| width * 3 / 2);
-        (pick(cells, shown), truncate_str(&cell(&trouble(node)), room, "...").into_owned())
+        (pick(cells, shown), truncate_str(&cell(&first_problem(node)), room, "...").into_owned())
     };
     grid(&pick(TITLES, shown), &nodes.iter().map(row).collect::<Vec<_>>(), width)
 }
@@ -37,7 +37,7 @@ fn pick<T>(cells: [T; 7], shown: [bool; 7]) -> Vec<T> {
     cells.into_iter().zip(shown).filter_map(|(cell, is_shown)| is_shown.then_some(cell)).collect()
 }
 
-fn trouble(node: &Node) -> String {
+fn first_problem(node: &Node) -> String {
     match node.children.first() {
         _ if node.is_current() => String::new(),
         Some(child) if node.message.is_empty() && !child.is_current() => {

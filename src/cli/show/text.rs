@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::cli::output::{self, inert};
 use crate::health::Health;
 
-/// Colour repeats what the word says.
+/// The colour of a health. It is never the only sign of it.
 pub(super) fn style(health: Health) -> Style {
     match health {
         Health::Current => output::GOOD,

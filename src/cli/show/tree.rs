@@ -86,13 +86,13 @@ fn notes(node: &Node, above: Option<&Node>) -> Vec<String> {
             ];
             let facts = facts.into_iter().filter(|(value, _)| !value.is_empty()).map(|(_, fact)| fact);
             let facts = facts.collect::<Vec<_>>().join(", ");
-            // For these the children say it all.
+            // With these reasons, the children's own lines are the explanation.
             let is_plain = [Reason::Normal, Reason::ManifestsNotReady].iter().any(|it| node.reason == it.to_string());
             notes.extend((!is_plain || !node.message.is_empty()).then(|| node.why()));
             notes.push(if parent.outdated && !facts.is_empty() { format!("last reported: {facts}") } else { facts });
             notes.extend(parent.kept.iter().map(|kept| format!("no longer a child, and kept: {kept}")));
         }
-        // The pod's own line follows.
+        // Leave out the pod's cause, which is shown on the pod's own line below.
         (None, Some(pod)) => match node.message.strip_suffix(&format!("{} (pod {})", pod.message, pod.name)) {
             Some(own) => notes.push(own.trim_end_matches([';', ' ']).to_owned()),
             None => notes.push(node.why()),

@@ -1,4 +1,4 @@
-//! Installs one test case for real.
+//! Installs one test case on a sandbox, for `rollcall test`.
 
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ use crate::manifest::{Object, decode};
 use crate::package::Package;
 use crate::sandbox::{Options, Sandbox};
 
-const POLL: Duration = Duration::from_millis(200);
-const CRD_PATIENCE: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const CRD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Why the case's parent did not turn Ready, if it did not. Each case has a cluster of its own, because CRDs,
 /// namespaces and claims outlive a parent.
@@ -66,13 +66,13 @@ async fn install_crds(cluster: &Cluster) -> anyhow::Result<()> {
         for crd in crd::core() {
             let mut live = crds.parse(&cluster.apply(&crds, &crd).await?.text);
             while !live["status"]["conditions"].items().iter().any(is_established) {
-                sleep(POLL).await;
+                sleep(POLL_INTERVAL).await;
                 live = cluster.read(&crds, "", crd.name()).await?.unwrap_or_default();
             }
         }
         Ok(())
     };
-    tokio::time::timeout(CRD_PATIENCE, install).await.context("the sandbox does not serve Rollcall's CRDs")?
+    tokio::time::timeout(CRD_TIMEOUT, install).await.context("the sandbox does not serve Rollcall's CRDs")?
 }
 
 async fn await_ready(
@@ -96,6 +96,6 @@ async fn await_ready(
         if Instant::now() >= deadline {
             return Ok(Some(format!("not ready after {timeout:?}; {}", why.as_deref().unwrap_or("it has no status"))));
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }

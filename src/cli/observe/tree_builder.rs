@@ -1,4 +1,5 @@
-//! From what has been read to a tree, and to what must be read to complete it.
+//! Builds the tree from the objects read so far, and lists those that it still needs. It makes no request: the caller
+//! reads what is in `unread` and builds again.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -8,8 +9,8 @@ use serde_json::Value;
 
 use super::bundle::with_rollout;
 use super::node::Parent;
-use super::objects::{Reading, Readings, Sighting};
-use super::parent::{Bundle, standing};
+use super::objects::{Presence, Snapshot, Snapshots};
+use super::parent::{Bundle, parent_health};
 use super::{Address, Catalog, Detail, Node};
 use crate::api::crd::BUNDLE_ANNOTATION;
 use crate::api::{self, ChildStatus, Status};
@@ -23,8 +24,8 @@ use crate::status::Reason;
 
 const MAX_DEPTH: usize = 8;
 
-pub(super) struct Survey<'a> {
-    readings: &'a Readings,
+pub(super) struct TreeBuilder<'a> {
+    snapshots: &'a Snapshots,
     catalog: &'a Catalog,
     detail: Detail,
     now: Timestamp,
@@ -35,10 +36,10 @@ pub(super) struct Survey<'a> {
     pub warnings: BTreeSet<String>,
 }
 
-impl<'a> Survey<'a> {
-    pub fn new(readings: &'a Readings, catalog: &'a Catalog, detail: Detail, now: Timestamp) -> Self {
+impl<'a> TreeBuilder<'a> {
+    pub fn new(snapshots: &'a Snapshots, catalog: &'a Catalog, detail: Detail, now: Timestamp) -> Self {
         let (expanded, unread, warnings) = Default::default();
-        Self { readings, catalog, detail, now, expanded, unread, met_unknown_kind: false, warnings }
+        Self { snapshots, catalog, detail, now, expanded, unread, met_unknown_kind: false, warnings }
     }
 
     pub fn root(&mut self, address: &Address) -> Node {
@@ -46,40 +47,40 @@ impl<'a> Survey<'a> {
         self.node(address, 0)
     }
 
-    fn read(&mut self, address: &Address) -> Option<&'a Reading> {
-        let reading = self.readings.get(address);
-        self.unread.extend(reading.is_none().then(|| address.clone()));
-        reading
+    fn read(&mut self, address: &Address) -> Option<&'a Snapshot> {
+        let snapshot = self.snapshots.get(address);
+        self.unread.extend(snapshot.is_none().then(|| address.clone()));
+        snapshot
     }
 
     fn node(&mut self, address: &Address, depth: usize) -> Node {
-        let Some(reading) = self.read(address) else { return Node::new(address, Health::Unknown, "", "") };
-        let mut node = match &reading.sighting {
-            Sighting::Absent => Node::new(address, Health::NotFound, "NotFound", "does not exist"),
-            Sighting::Unserved => Node::new(
+        let Some(snapshot) = self.read(address) else { return Node::new(address, Health::Unknown, "", "") };
+        let mut node = match &snapshot.presence {
+            Presence::Absent => Node::new(address, Health::NotFound, "NotFound", "does not exist"),
+            Presence::Unserved => Node::new(
                 address,
                 Health::NotFound,
                 "NotFound",
                 &format!("the cluster has no kind {}", address.id.kind),
             ),
-            Sighting::Unreadable(error) => {
+            Presence::Unreadable(error) => {
                 let forbidden = error.code() == Some(403);
                 Node { forbidden, ..Node::new(address, Health::Unknown, "Unreadable", &error.to_string()) }
             }
-            Sighting::Found(object, _) if self.is_parent(&address.id) => self.parent(address, reading, object, depth),
-            Sighting::Found(object, context) => {
+            Presence::Found(object, _) if self.is_parent(&address.id) => self.parent(address, snapshot, object, depth),
+            Presence::Found(object, context) => {
                 let mut context = *context;
                 context.now = self.now;
                 let verdict = Judge::default().judge(object, &context);
                 let node = Node {
                     since: created(object),
-                    suspect: (!verdict.stale && is_suspect(&address.id, verdict.health)).then(|| object.clone()),
+                    to_explain: (!verdict.stale && needs_cause(&address.id, verdict.health)).then(|| object.clone()),
                     ..Node::new(address, verdict.health, &verdict.reason, &verdict.message)
                 };
                 if address.id.kind.is(api::GROUP, api::BUNDLE) { with_rollout(node, object) } else { node }
             }
         };
-        if reading.resource.as_ref().is_some_and(|resource| !resource.namespaced) {
+        if snapshot.resource.as_ref().is_some_and(|resource| !resource.namespaced) {
             node.namespace.clear();
         }
         node
@@ -91,29 +92,29 @@ impl<'a> Survey<'a> {
         known.unwrap_or_default()
     }
 
-    fn parent(&mut self, address: &Address, reading: &Reading, object: &Arc<Value>, depth: usize) -> Node {
+    fn parent(&mut self, address: &Address, snapshot: &Snapshot, object: &Arc<Value>, depth: usize) -> Node {
         let status = match decode::<Option<Status>>(&object["status"]) {
             Ok(status) => status.unwrap_or_default(),
             Err(error) => return Node::new(address, Health::Unknown, "Unreadable", &format!("status.{error}")),
         };
-        let (name, bundle) = self.bundle(reading, object);
-        let standing = standing(object, &status, &bundle, self.now);
-        let mut node = Node::new(address, standing.health, &standing.reason, &standing.message);
+        let (name, bundle) = self.bundle(snapshot, object);
+        let verdict = parent_health(object, &status, &bundle, self.now);
+        let mut node = Node::new(address, verdict.health, &verdict.reason, &verdict.message);
         node.since = status.ready().and_then(|ready| ready.last_transition_time).or_else(|| created(object));
         self.expanded.insert(address.id.clone());
-        if self.detail == Detail::Tree || !standing.outdated {
+        if self.detail == Detail::Tree || !verdict.outdated {
             node.children = status.children.iter().map(|child| self.child(child, depth + 1)).collect();
         }
         let Status { version, summary, kept, .. } = status;
-        node.parent = Some(Parent { bundle: name.to_owned(), version, summary, outdated: standing.outdated, kept });
+        node.parent = Some(Parent { bundle: name.to_owned(), version, summary, outdated: verdict.outdated, kept });
         node
     }
 
-    fn bundle<'b>(&mut self, reading: &Reading, parent: &'b Value) -> (&'b str, Bundle<'b>)
+    fn bundle<'b>(&mut self, snapshot: &Snapshot, parent: &'b Value) -> (&'b str, Bundle<'b>)
     where
         'a: 'b,
     {
-        let name = match reading.resource.as_ref().filter(|resource| resource.kind.group != api::GROUP) {
+        let name = match snapshot.resource.as_ref().filter(|resource| resource.kind.group != api::GROUP) {
             None => parent["spec"]["bundle"].as_str().unwrap_or_default(),
             Some(own) => {
                 let name = own.crd_name();
@@ -135,20 +136,20 @@ impl<'a> Survey<'a> {
 
     /// A bundle, or the CRD that leads to one.
     fn source(&mut self, address: &Address) -> Bundle<'a> {
-        match self.read(address).map(|reading| &reading.sighting) {
-            Some(Sighting::Found(object, _)) => Bundle::Found(object),
-            Some(Sighting::Unreadable(error)) if error.code() == Some(403) => {
+        match self.read(address).map(|snapshot| &snapshot.presence) {
+            Some(Presence::Found(object, _)) => Bundle::Found(object),
+            Some(Presence::Unreadable(error)) if error.code() == Some(403) => {
                 let id = &address.id;
                 self.warnings
                     .insert(format!("you may not read {id}, so a newer package in the bundle would go unnoticed"));
                 Bundle::Unchecked
             }
-            Some(Sighting::Unreadable(error)) => Bundle::Unreadable(error.to_string()),
-            Some(Sighting::Absent | Sighting::Unserved) | None => Bundle::Absent(""),
+            Some(Presence::Unreadable(error)) => Bundle::Unreadable(error.to_string()),
+            Some(Presence::Absent | Presence::Unserved) | None => Bundle::Absent(""),
         }
     }
 
-    /// As the controller reports it, since that knows the package's rules and what it has applied.
+    /// A child's health is taken from the parent's status, since only the controller knows the package's rules.
     fn child(&mut self, child: &ChildStatus, depth: usize) -> Node {
         let address = Address::new(&child.api_version, &child.kind, &child.namespace, &child.name);
         let mut node = Node::new(&address, child.health, &child.reason, &child.message);
@@ -164,8 +165,8 @@ impl<'a> Survey<'a> {
                 return nested;
             }
             (node.parent, node.children) = (nested.parent, nested.children);
-        } else if explains && child.spec_up_to_date && is_suspect(&address.id, child.health) {
-            node.suspect = self.node(&address, depth).suspect;
+        } else if explains && child.spec_up_to_date && needs_cause(&address.id, child.health) {
+            node.to_explain = self.node(&address, depth).to_explain;
         }
         // This is how the controller reports a child whose name someone else's object has taken.
         let is_foreign = child.health == Health::Unknown && child.reason == Reason::ApplyFailed.to_string();
@@ -175,10 +176,10 @@ impl<'a> Survey<'a> {
 
     /// `adopt` takes over any object that has neither a controller nor another parent that still exists.
     fn is_adoptable(&mut self, address: &Address) -> bool {
-        let live = match self.read(address).map(|reading| &reading.sighting) {
-            Some(Sighting::Found(live, _)) => live,
+        let live = match self.read(address).map(|snapshot| &snapshot.presence) {
+            Some(Presence::Found(live, _)) => live,
             // Someone who may not read it still needs to hear of the flag.
-            Some(Sighting::Unreadable(error)) => return error.code() == Some(403),
+            Some(Presence::Unreadable(error)) => return error.code() == Some(403),
             _ => return false,
         };
         if live["metadata"]["ownerReferences"].items().iter().any(|owner| owner["controller"] == true) {
@@ -188,12 +189,13 @@ impl<'a> Survey<'a> {
         owner.is_none_or(|id| {
             // The annotation names no version. If this one is not served, the read uses the preferred one.
             let parent = Address { api_version: format!("{}/v1alpha1", id.kind.group), id };
-            self.read(&parent).is_some_and(|reading| matches!(reading.sighting, Sighting::Absent | Sighting::Unserved))
+            self.read(&parent)
+                .is_some_and(|snapshot| matches!(snapshot.presence, Presence::Absent | Presence::Unserved))
         })
     }
 }
 
-fn is_suspect(id: &ObjectId, health: Health) -> bool {
+fn needs_cause(id: &ObjectId, health: Health) -> bool {
     matches!(health, Health::InProgress | Health::Failed) && is_explainable(&id.kind)
 }
 
