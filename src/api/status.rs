@@ -84,7 +84,7 @@ impl Status {
         self.observed_generation == generation && self.ready().is_some_and(Condition::is_true)
     }
 
-    /// Whether `generation` has failed in a way that waiting will not mend.
+    /// Whether `generation` has failed in a way that waiting will not fix.
     pub fn is_stalled(&self, generation: i64) -> bool {
         self.observed_generation == generation
             && Condition::find(&self.conditions, STALLED).is_some_and(Condition::is_true)

@@ -19,7 +19,7 @@ pub(crate) enum Stage {
     Configuration,
     Workloads,
     CustomResources,
-    /// What sends the API server to a workload, and fails requests until that runs.
+    /// What makes the API server call a workload, so that requests fail until that workload runs.
     Webhooks,
 }
 

@@ -68,7 +68,7 @@ pub(crate) fn is_kept(object: &Value) -> bool {
     object.annotation(KEEP).map_or_else(|| object.group_kind().holds_data(), |keep| keep != "false")
 }
 
-/// Whether someone has taken a live object out of Rollcall's hands.
+/// Whether a live object is annotated so that Rollcall must not write to it.
 pub(crate) fn is_ignored(object: &Value) -> bool {
     object.annotation("addons.k8s.io/ignore").is_some()
 }

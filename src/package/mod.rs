@@ -87,7 +87,7 @@ pub(crate) fn child_templates<'a>(
     })
 }
 
-/// Collects what is wrong, so that all of it is told at once.
+/// Collects problems, so that all of them are reported at once.
 #[derive(Default)]
 struct Problems(Vec<Problem>);
 

@@ -17,9 +17,9 @@ pub(crate) struct Repository {
     pub revision: String,
     /// Lowest first.
     pub versions: Vec<Arc<Version>>,
-    /// Empty for a single package, which answers to every channel.
+    /// Empty for a single package, which every channel resolves to.
     pub channels: BTreeMap<String, String>,
-    /// The channels whose files cannot be read. Only their followers suffer.
+    /// The channels whose files cannot be read. Only the parents that follow them are affected.
     pub broken_channels: BTreeMap<String, Problem>,
     /// Whether the files were one package, and not a repository.
     pub is_single: bool,

@@ -11,7 +11,7 @@ use super::{Files, Package, Problems, SETTINGS};
 use crate::api::repeat::{ConditionRule, ObservedField};
 use crate::manifest::{self, Problem, Usage, decode};
 
-/// The entries of lists are read one by one, so that each mistake is told.
+/// The entries of lists are read one by one, so that each mistake is reported.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map of settings")]
 pub(super) struct Settings {

@@ -59,7 +59,7 @@ impl Input {
     }
 }
 
-/// Leaves out the bookkeeping of tools. Rollcall's own would make a render depend on the one before.
+/// Leaves out the labels and annotations that tools write. Rollcall's own would make a render depend on the one before.
 fn written_by_people(metadata: &Value) -> BTreeMap<String, String> {
     let is_bookkeeping = |key: &str| {
         key.starts_with("applyset.kubernetes.io/")

@@ -26,7 +26,7 @@ pub(super) fn read_directory(root: Option<&Path>, path: &str) -> Result<Files, E
     let folder = below_root(root, Path::new(path))?;
     let files = read_folder(&folder)?;
     if files.is_empty() {
-        // As a volume is before it has been filled.
+        // A volume may be empty for a while before it is filled.
         return Err(Error::Unreachable(format!("{} is empty", folder.display())));
     }
     Ok(files)
@@ -41,7 +41,7 @@ pub(super) fn below_root(root: Option<&Path>, path: &Path) -> Result<PathBuf, Er
         path.canonicalize().map_err(|error| Error::Unreachable(format!("cannot read {}: {error}", path.display())))
     };
     let (real_root, joined) = (resolve(root)?, root.join(path));
-    // Judged by name first, so that the answer does not tell what exists out there.
+    // Check the path's text first, so that the error does not reveal which paths exist outside the root.
     let climbs = path.components().any(|part| part == std::path::Component::ParentDir);
     if climbs || !(joined.starts_with(root) || joined.starts_with(&real_root)) {
         return Err(outside());

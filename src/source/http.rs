@@ -1,4 +1,4 @@
-//! A web server: a tar.gz, or kdp's layout, of which only what has a known name can be found.
+//! A web server that has a tar.gz, or a repository in kdp's layout. It cannot be listed, so files are fetched by name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +22,7 @@ const MAX_CHANNEL_BYTES: u64 = 1 << 20;
 const AT_ONCE: usize = 4;
 
 #[derive(Default)]
-pub(super) struct Memory {
+pub(super) struct Cache {
     /// By path; an archive's is empty.
     downloads: BTreeMap<String, Download>,
     unpacked: Option<(Bytes, Result<Files, Error>)>,
@@ -35,7 +35,7 @@ struct Download {
     content: Bytes,
 }
 
-impl Memory {
+impl Cache {
     pub async fn fetch(&mut self, source: &HttpSource, request: Request<'_>) -> Result<Files, Error> {
         let (url, login) = web::split_login(&source.url)?;
         if !matches!(url.scheme(), "http" | "https") {
@@ -124,7 +124,7 @@ fn condition(response: &Response) -> HeaderMap {
     headers.get(ETAG).map(|tag| (IF_NONE_MATCH, tag.clone())).or(by_time).into_iter().collect()
 }
 
-/// One look at a repository.
+/// The state of one fetch of a repository.
 struct Crawl<'a> {
     site: &'a Site,
     known: &'a BTreeMap<String, Download>,

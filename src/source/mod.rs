@@ -85,23 +85,23 @@ pub(crate) struct Request<'a> {
 #[derive(Default)]
 pub(crate) struct Fetcher {
     last: Option<Arc<Files>>,
-    /// The source that `memory` is about.
+    /// The source that `cache` is about.
     source: Option<Source>,
-    memory: Memory,
+    cache: Cache,
 }
 
 #[derive(Default)]
-struct Memory {
-    http: http::Memory,
-    git: git::Memory,
-    oci: oci::Memory,
+struct Cache {
+    http: http::Cache,
+    git: git::Cache,
+    oci: oci::Cache,
 }
 
 impl Fetcher {
     /// The source's files: the very same `Arc` as last time if they have not changed. May be cancelled.
     pub async fn fetch(&mut self, request: Request<'_>) -> Result<Arc<Files>, Error> {
         if self.source.as_ref() != Some(request.source) {
-            (self.source, self.memory) = (Some(request.source.clone()), Memory::default());
+            (self.source, self.cache) = (Some(request.source.clone()), Cache::default());
         }
         let too_slow = |_| Error::Unreachable(format!("the source took more than {} s", TIMEOUT.as_secs()));
         let files = tokio::time::timeout(TIMEOUT, self.read(request)).await.map_err(too_slow)??;
@@ -120,9 +120,9 @@ impl Fetcher {
                 let (root, path) = (request.repository_root.map(Path::to_owned), directory.path.clone());
                 blocking(move || folder::read_directory(root.as_deref(), &path)).await
             }
-            Source::Http(source) => self.memory.http.fetch(source, request).await,
-            Source::Git(source) => self.memory.git.fetch(source, request).await,
-            Source::Oci(source) => self.memory.oci.fetch(source, request).await,
+            Source::Http(source) => self.cache.http.fetch(source, request).await,
+            Source::Git(source) => self.cache.git.fetch(source, request).await,
+            Source::Oci(source) => self.cache.oci.fetch(source, request).await,
         }
     }
 }

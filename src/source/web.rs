@@ -11,7 +11,7 @@ use super::credentials::Login;
 use super::{Error, blocking};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 10;
 
 #[derive(Clone)]
@@ -86,9 +86,9 @@ impl Web {
                 request = request.header(AUTHORIZATION, login.header());
             }
             let response = match &call.body {
-                // An upload may rightly take longer than any silence.
+                // An upload can take longer than the idle timeout while it is making progress.
                 Some(body) => request.body(body.clone()).timeout(super::TIMEOUT).send().await.map_err(explain)?,
-                None => patiently(request.send()).await?,
+                None => with_idle_timeout(request.send()).await?,
             };
             match location(&response).filter(|_| response.status().is_redirection()) {
                 Some(next) => url = next,
@@ -117,7 +117,7 @@ pub(super) async fn body(mut response: Response, limit: u64) -> Result<Bytes, Er
         return Err(too_large());
     }
     let mut body = Vec::new();
-    while let Some(chunk) = patiently(response.chunk()).await? {
+    while let Some(chunk) = with_idle_timeout(response.chunk()).await? {
         if (body.len() + chunk.len()) as u64 > limit {
             return Err(too_large());
         }
@@ -153,9 +153,9 @@ pub(super) fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-async fn patiently<T>(step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Error> {
-    let silent = |_| Error::Unreachable(format!("the server was silent for {} s", SILENCE_TIMEOUT.as_secs()));
-    tokio::time::timeout(SILENCE_TIMEOUT, step).await.map_err(silent)?.map_err(explain)
+async fn with_idle_timeout<T>(step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Error> {
+    let silent = |_| Error::Unreachable(format!("the server was silent for {} s", IDLE_TIMEOUT.as_secs()));
+    tokio::time::timeout(IDLE_TIMEOUT, step).await.map_err(silent)?.map_err(explain)
 }
 
 fn explain(error: reqwest::Error) -> Error {

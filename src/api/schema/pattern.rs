@@ -3,7 +3,8 @@
 /// Go's limit on a counted repetition, nested ones multiplied.
 const MAX_REPEAT: u64 = 1000;
 
-/// Errs towards no: a pattern that is left out of the CRD is still checked at render time.
+/// When in doubt the answer is no, which is safe: a pattern that is left out of the CRD is still checked at render
+/// time.
 pub(super) fn is_portable(pattern: &str) -> bool {
     // The highest repetition in each open group, and in the piece that a count would apply to.
     let (mut groups, mut piece) = (vec![1], 1u64);

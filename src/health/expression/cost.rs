@@ -126,7 +126,8 @@ fn instrument_call(function: &mut CallExpr) {
 #[derive(Default)]
 pub(super) struct Meter {
     spent: AtomicUsize,
-    /// The weight of the heaviest optional that a variable holds. The library copies from an optional on every `.field`.
+    /// The weight of the heaviest optional that a variable holds. The library copies from an optional on every
+    /// `.field`.
     heaviest_optional: AtomicUsize,
     patterns: Mutex<HashMap<String, Pattern>>,
 }
@@ -150,7 +151,8 @@ impl Meter {
         ];
         for (name, charge) in functions {
             let meter = meter.clone();
-            // `||` and `exists` carry on after an error, so past the limit every step must fail before it does any work.
+            // `||` and `exists` carry on after an error, so past the limit every step must fail before it does any
+            // work.
             let function: Function = Box::new(move |call| meter.spend(0).and_then(|()| charge(&meter, call)));
             context.add_function(name, function)?;
         }

@@ -9,25 +9,30 @@ use super::markup::{self, Form, Indent, OPEN, Part, Piece};
 use crate::manifest::yaml::{self, Document, Usage};
 
 /// What went wrong, and on which of the package's template lines.
-pub(super) type Fault = (usize, String);
+pub(super) type LineError = (usize, String);
 
+/// A value such as the result of `toyaml` means something else in a block scalar than as a node of its own. So if there
+/// are any, the text is first parsed with a probe in place of each, to learn where it stands.
+///
 /// Each document's `line` is one of the package's template lines. `first_line` is that of the template.
-pub(super) fn read(output: &str, first_line: usize, usage: &mut Usage) -> Result<Vec<Document>, Fault> {
+pub(super) fn read(output: &str, first_line: usize, usage: &mut Usage) -> Result<Vec<Document>, LineError> {
     let mut probes = 0;
-    let mut sheet = Sheet::lay_out(output, first_line, |spot| {
+    let mut layout = Layout::build(output, first_line, |placeholder| {
         probes += 1;
-        Ok(spot.probe(probes - 1))
+        Ok(placeholder.probe(probes - 1))
     })?;
     if probes > 0 {
-        let (places, mut numbers) = (sheet.places()?, 0..);
-        sheet = Sheet::lay_out(output, first_line, |spot| spot.settle(numbers.next().and_then(|n| places.get(&n))))?;
+        let (places, mut numbers) = (layout.places()?, 0..);
+        layout = Layout::build(output, first_line, |placeholder| {
+            placeholder.resolve(numbers.next().and_then(|n| places.get(&n)))
+        })?;
     }
-    let mut documents = yaml::read_documents("", &sheet.text, usage).map_err(|problem| {
+    let mut documents = yaml::read_documents("", &layout.text, usage).map_err(|problem| {
         let message = markup::expand(&problem.message).unwrap_or(problem.message);
-        (sheet.origin(problem.line.unwrap_or(1)), message)
+        (layout.origin(problem.line.unwrap_or(1)), message)
     })?;
     for document in &mut documents {
-        document.line = sheet.origin(document.line);
+        document.line = layout.origin(document.line);
         fill(&mut document.value).map_err(|message| (document.line, message))?;
     }
     Ok(documents)
@@ -45,14 +50,14 @@ enum Place {
 }
 
 /// A piece whose meaning depends on where it stands.
-struct Spot<'a> {
+struct Placeholder<'a> {
     piece: Piece,
     /// What precedes it on its line.
     before: &'a str,
     ends_line: bool,
 }
 
-impl Spot<'_> {
+impl Placeholder<'_> {
     /// The spaces of `indent(first=true)` that are YAML's own, because they start a line.
     fn margin(&self) -> String {
         let indent = self.piece.indent.filter(|indent| indent.first && self.before.bytes().all(|byte| byte == b' '));
@@ -78,7 +83,7 @@ impl Spot<'_> {
         }
     }
 
-    fn settle(&self, place: Option<&Place>) -> Result<String, String> {
+    fn resolve(&self, place: Option<&Place>) -> Result<String, String> {
         let margin = self.margin();
         let column = self.before.len() + margin.len();
         let mut indent = self.piece.indent.map(|indent| Indent { first: indent.first && margin.is_empty(), ..indent });
@@ -125,53 +130,53 @@ fn json_as_yaml(json: &str) -> Result<String, String> {
 }
 
 /// YAML with tokens in it, and the template line behind each of its lines.
-struct Sheet {
+struct Layout {
     text: String,
     origins: Vec<usize>,
 }
 
-impl Sheet {
-    fn lay_out(
+impl Layout {
+    fn build(
         output: &str,
         first_line: usize,
-        mut stand_in: impl FnMut(Spot<'_>) -> Result<String, String>,
-    ) -> Result<Self, Fault> {
-        let mut sheet = Self { text: String::with_capacity(output.len()), origins: Vec::new() };
+        mut stand_in: impl FnMut(Placeholder<'_>) -> Result<String, String>,
+    ) -> Result<Self, LineError> {
+        let mut layout = Self { text: String::with_capacity(output.len()), origins: Vec::new() };
         let mut latest = first_line;
         for line in output.split_inclusive('\n') {
-            let (start, mut origin) = (sheet.text.len(), None);
+            let (start, mut origin) = (layout.text.len(), None);
             let mut parts = markup::parts(line).peekable();
             while let Some(part) = parts.next() {
                 match part {
                     Part::Line(number) => (origin, latest) = (origin.or(Some(number)), number),
-                    Part::Literal(text) => sheet.text.push_str(text),
+                    Part::Literal(text) => layout.text.push_str(text),
                     Part::Token(index) => {
                         let piece = markup::piece(index).map_err(|message| (latest, message))?;
                         if piece.is_plain() {
-                            markup::write(part, &mut sheet.text);
+                            markup::write(part, &mut layout.text);
                             continue;
                         }
                         let ends_line = parts
                             .peek()
                             .is_none_or(|next| matches!(next, Part::Literal(text) if text.trim_matches(' ') == "\n"));
-                        let text = stand_in(Spot { piece, before: &sheet.text[start..], ends_line });
-                        sheet.text.push_str(&text.map_err(|message| (latest, message))?);
-                        markup::check_size(sheet.text.len()).map_err(|message| (latest, message))?;
+                        let text = stand_in(Placeholder { piece, before: &layout.text[start..], ends_line });
+                        layout.text.push_str(&text.map_err(|message| (latest, message))?);
+                        markup::check_size(layout.text.len()).map_err(|message| (latest, message))?;
                     }
                 }
             }
-            let lines = sheet.text[start..].split_inclusive('\n').count();
-            sheet.origins.extend(std::iter::repeat_n(origin.unwrap_or(latest), lines));
+            let lines = layout.text[start..].split_inclusive('\n').count();
+            layout.origins.extend(std::iter::repeat_n(origin.unwrap_or(latest), lines));
         }
-        sheet.origins.push(latest);
-        Ok(sheet)
+        layout.origins.push(latest);
+        Ok(layout)
     }
 
     fn origin(&self, line: usize) -> usize {
         self.origins[line.saturating_sub(1).min(self.origins.len() - 1)]
     }
 
-    fn places(&self) -> Result<HashMap<usize, Place>, Fault> {
+    fn places(&self) -> Result<HashMap<usize, Place>, LineError> {
         let probe = |part: Part<'_>| if let Part::Token(index) = part { index.checked_sub(PROBES) } else { None };
         let mut places = HashMap::new();
         for event in Parser::new_from_str(&self.text) {

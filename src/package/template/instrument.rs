@@ -1,4 +1,5 @@
-//! Rewrites a template so that Tera, which has no hooks, calls back wherever a promise is at stake.
+//! Rewrites a template so that Tera, which has no hooks, calls our filters wherever a value is printed, read or
+//! computed.
 //!
 //! | Filter | Inserted | So that |
 //! | --- | --- | --- |
@@ -270,7 +271,7 @@ impl Rewriter<'_> {
         }
     }
 
-    /// Whether a path could name an optional field, rather than be a slip.
+    /// Whether a path could name an optional field, rather than be a typo.
     fn may_be_unset(&mut self, path: &[Item<'_>]) -> bool {
         let steps = path[1..].iter().filter(|item| !matches!(item.text, "." | "?."));
         let keys: Vec<String> = steps.map_while(literal_key).map(str::to_owned).collect();

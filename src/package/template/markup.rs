@@ -15,7 +15,7 @@ const CLOSE: char = '\u{fdd1}';
 pub(super) const MAX_OUTPUT: usize = 32 << 20;
 /// What one render may spend, in bytes touched.
 const MAX_WORK: usize = 512 << 20;
-/// The price of reading a name, or of one turn of a loop.
+/// The cost of reading a name, or of one turn of a loop.
 pub(super) const STEP: usize = 128;
 
 #[derive(Clone)]

@@ -18,12 +18,12 @@ use remote::{Remote, Transport};
 const LOCAL_SERVER: &str = "--upload-pack=git -c 'safe.directory=*' upload-pack --strict";
 
 #[derive(Default)]
-pub(super) struct Memory {
-    /// The object that the ref named, and what came of it.
+pub(super) struct Cache {
+    /// The object that the ref pointed at in the last fetch, and the result of reading it.
     last: Option<(String, Result<Files, Error>)>,
 }
 
-impl Memory {
+impl Cache {
     pub async fn fetch(&mut self, source: &GitSource, request: Request<'_>) -> Result<Files, Error> {
         let reference = checked_ref(source.reference.as_deref())?;
         let path = source.path.as_deref().unwrap_or_default();

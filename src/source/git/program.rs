@@ -43,13 +43,13 @@ impl Git {
             // ssh refuses a key with CRLF, or without a last newline.
             file.and_then(|mut file| text.lines().try_for_each(|line| writeln!(file, "{line}"))).map_err(no_scratch)
         };
-        let silence = web::SILENCE_TIMEOUT.as_secs().to_string();
+        let idle_seconds = web::IDLE_TIMEOUT.as_secs().to_string();
         let mut config = vec![
             ("fetch.unpackLimit", "1"),
             ("gc.auto", "0"),
             ("maintenance.auto", "false"),
             ("http.lowSpeedLimit", "1"),
-            ("http.lowSpeedTime", &silence),
+            ("http.lowSpeedTime", &idle_seconds),
         ];
         let login = credentials.login.as_ref().or(remote.login.as_ref());
         let header = login.map(|login| format!("Authorization: {}", login.header()));
@@ -116,12 +116,12 @@ impl Git {
         };
         tokio::select! {
             result = finish => result,
-            error = self.outgrown() => Err(error),
+            error = self.watch_download_size() => Err(error),
         }
     }
 
     /// Ends only when the download has passed its limit.
-    async fn outgrown(&self) -> Error {
+    async fn watch_download_size(&self) -> Error {
         loop {
             tokio::time::sleep(Duration::from_millis(200)).await;
             let scratch = self.scratch.path().to_owned();
@@ -159,7 +159,7 @@ async fn drain(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> Result<Vec<u
     if bytes.len() as u64 > limit { Err(collect::too_large()) } else { Ok(bytes) }
 }
 
-/// A fixed sentence for git's complaint, which may hold timings and whatever the server chose to say.
+/// Maps git's error output to a fixed message, since it may hold timings and arbitrary text from the server.
 fn explain(errors: &str) -> Error {
     const CAUSES: &[(&[&str], &str)] = &[
         (&["host key verification failed"], "the server's key is not in known_hosts"),

@@ -38,7 +38,7 @@ struct Descriptor {
 }
 
 impl Manifest {
-    /// What cannot be read is a manifest of something that is no package.
+    /// A manifest that cannot be parsed is treated as one that holds no package.
     pub fn read(json: &[u8]) -> Self {
         serde_json::from_slice(json).unwrap_or_default()
     }

@@ -6,7 +6,7 @@ mod pull;
 mod push;
 pub(super) mod registry;
 
-pub(super) use pull::Memory;
+pub(super) use pull::Cache;
 #[cfg(feature = "cli")]
 pub(crate) use push::{Publication, Publisher};
 

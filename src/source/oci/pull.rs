@@ -20,7 +20,7 @@ const MAX_UNASKED_CHANNELS: usize = 16;
 const MAX_COMPARED: usize = 100;
 
 #[derive(Default)]
-pub(in crate::source) struct Memory {
+pub(in crate::source) struct Cache {
     /// By the digest of the manifest.
     artifacts: BTreeMap<String, Artifact>,
 }
@@ -35,7 +35,7 @@ struct Artifact {
     other_tags: BTreeSet<String>,
 }
 
-impl Memory {
+impl Cache {
     pub async fn fetch(&mut self, source: &OciSource, request: Request<'_>) -> Result<Files, Error> {
         let address = Address::parse(source)?;
         let web = Web::new(&address.base, request.credentials.ca.as_deref()).await?;
@@ -45,11 +45,11 @@ impl Memory {
     }
 }
 
-/// One look at a registry.
+/// The state of one fetch from a registry.
 struct Pull<'a> {
     registry: Registry,
     artifacts: &'a mut BTreeMap<String, Artifact>,
-    /// What the tags that were asked about name now.
+    /// The digests of the tags that have been resolved in this fetch.
     digests: BTreeMap<String, Option<String>>,
     /// Of what has been unpacked.
     size: u64,
@@ -82,7 +82,7 @@ impl Pull<'_> {
         let asked = request.versions.iter().map(|version| tag_of(version));
         let mut wanted: Vec<_> = asked.filter(|tag| version_tags.contains(&tag)).collect();
         if wanted.is_empty() && versions.is_empty() {
-            // The bundle has something to show before its first parent comes.
+            // So that the bundle's status lists a version even before any parent asks for one.
             wanted.extend(version_tags.first().map(|tag| (*tag).clone()));
         }
         for tag in wanted {

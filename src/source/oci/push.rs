@@ -27,8 +27,9 @@ impl Publisher {
         Ok(Self { address: Address::parse(target)? })
     }
 
-    /// Calls `done` with each tag's full reference once it stands. Nothing is written unless every name is fit and,
-    /// without `replace`, no version is there with other content. Channels move last, so they never lead nowhere.
+    /// Calls `done` with each tag's full reference once it is written. Nothing is written unless every name is valid
+    /// and, without `replace`, no version is there with other content. Channels move last, so none points at a missing
+    /// version.
     pub async fn publish(
         &self,
         publication: &Publication,
