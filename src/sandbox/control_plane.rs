@@ -11,7 +11,7 @@ use super::processes::Processes;
 use super::{Error, Options, audit, cannot};
 
 /// Generous, because a start that takes seconds on an idle machine can take minutes on a busy one.
-const PATIENCE: Duration = Duration::from_secs(300);
+const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// etcd has no password, so it listens on a socket in the private folder. It wants the name to look like a host.
 const ETCD_SOCKET: &str = "etcd:1";
@@ -83,7 +83,7 @@ impl ControlPlane {
     where
         F: Future<Output = Result<T, E>>,
     {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + START_TIMEOUT;
         while !matches!(timeout(Duration::from_secs(10), attempt()).await, Ok(Ok(_))) {
             self.processes.check()?;
             if Instant::now() > deadline {

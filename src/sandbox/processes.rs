@@ -53,12 +53,12 @@ impl Processes {
         let spawn = || {
             let log = File::create(self.log(name))?;
             let mut command = Command::new(&path);
-            // The user's ETCD_* and proxy variables are not meant for these. Fewer collections save CPU.
+            // The user's ETCD_* and proxy variables are not meant for these. Fewer garbage collections save CPU.
             command.args(args).current_dir(&self.folder).env_clear().env("GOGC", "200");
             if cfg!(target_arch = "aarch64") {
                 command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
             }
-            // None reads its input, so that is where each holds the sweeper's pipe open.
+            // No program reads its standard input, so each is given the sweeper's pipe there, to hold it open.
             command.stdin(self.sweeper.pipe.try_clone()?).stdout(log.try_clone()?).stderr(log);
             command.process_group(self.leader.shell.0.id().cast_signed()).spawn()
         };

@@ -17,7 +17,7 @@ fn warnings(kubectl: &Kubectl, pod: &str) -> String {
 }
 
 #[test]
-fn pods_fail_on_request_and_are_mended() {
+fn pods_fail_on_request_and_are_fixed() {
     let kubectl = Kubectl::in_new_namespace(&SHARED, "failing");
     for (name, fault) in [("pull", "ImagePullBackOff"), ("oom", "OOMKilled"), ("probe", "NeverReady")] {
         kubectl.run(&format!("run {name} --image=app:1 --annotations=sandbox.rollcall.dev/fail={fault}"));

@@ -8,20 +8,20 @@ use k8s_openapi::api::networking::v1::Ingress;
 use kube::{Client, ResourceExt};
 use serde_json::json;
 
-use super::control::{Again, Kind, write_status};
+use super::control::{Kind, Requeue, write_status};
 use super::{hash, script};
 
-pub(super) async fn serve_service(client: Client, service: Arc<Service>) -> kube::Result<Again> {
+pub(super) async fn serve_service(client: Client, service: Arc<Service>) -> kube::Result<Requeue> {
     let addresses = service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
     serve(&client, &*service, addresses.is_some_and(|list| !list.is_empty())).await
 }
 
-pub(super) async fn serve_ingress(client: Client, ingress: Arc<Ingress>) -> kube::Result<Again> {
+pub(super) async fn serve_ingress(client: Client, ingress: Arc<Ingress>) -> kube::Result<Requeue> {
     let addresses = ingress.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
     serve(&client, &*ingress, addresses.is_some_and(|list| !list.is_empty())).await
 }
 
-async fn serve<K>(client: &Client, object: &K, has_address: bool) -> kube::Result<Again>
+async fn serve<K>(client: &Client, object: &K, has_address: bool) -> kube::Result<Requeue>
 where
     K: Kind<Scope = NamespaceResourceScope>,
 {

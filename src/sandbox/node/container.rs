@@ -1,4 +1,4 @@
-//! One container's next status, in the kubelet's words. All that it remembers is in its last status.
+//! One container's next status, in the kubelet's words. Its last status is the only state.
 
 use std::time::Duration;
 
@@ -10,9 +10,13 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
-use super::control::Again;
+use super::control::Requeue;
 use super::hash;
-use super::script::Fault;
+use super::script::{Fault, Script};
+use super::wording::PullError;
+
+/// How long a container that crashes after its start stays up.
+const SHORT_RUN: Duration = Duration::from_secs(3);
 
 /// A Warning Event about a pod.
 #[derive(Debug)]
@@ -30,26 +34,27 @@ pub(super) enum Restart {
     Never,
 }
 
-/// One look at a pod, and what comes of it besides statuses.
-pub(super) struct Turn<'a> {
+/// One sync of a pod, and the Events and the requeue that it results in.
+pub(super) struct PodSync<'a> {
     pub pod: &'a Pod,
+    pub script: &'a Script,
     /// In whole seconds, as the API stores times.
     pub now: Timestamp,
     pub started: Timestamp,
     pub warnings: Vec<Warning>,
-    pub again: Again,
+    pub requeue: Requeue,
 }
 
-impl Turn<'_> {
-    pub fn look_again_in(&mut self, wait: Duration) {
-        self.again = Some(self.again.map_or(wait, |other| other.min(wait)));
+impl PodSync<'_> {
+    pub fn requeue_in(&mut self, wait: Duration) {
+        self.requeue = Some(self.requeue.map_or(wait, |other| other.min(wait)));
     }
 
-    /// Whether `wait` is not yet over. If so, the pod gets another look when it is.
-    pub fn within(&mut self, wait: Duration, since: Timestamp) -> bool {
+    /// Whether `wait` is not yet over. If so, the pod is requeued for when it is.
+    pub fn is_waiting(&mut self, wait: Duration, since: Timestamp) -> bool {
         let left = wait.saturating_sub(self.now.duration_since(since).try_into().unwrap_or_default());
         if !left.is_zero() {
-            self.look_again_in(left);
+            self.requeue_in(left);
         }
         !left.is_zero()
     }
@@ -59,16 +64,26 @@ impl Turn<'_> {
         if ended.is_some_and(|code| restart == Restart::Never || (restart == Restart::OnFailure && code == 0)) {
             return;
         }
+        if is_running(status) && status.restart_count < self.script.reboots {
+            // What containerd reports for a container that did not survive a reboot.
+            return self.exit(status, 255, "Unknown");
+        }
         match fault {
-            Some(Fault::ImagePull) => self.fail_to_pull(status),
+            Some(Fault::ImagePull(error)) => self.fail_to_pull(status, error),
             Some(Fault::Config(message)) => {
                 self.warn(status, "Failed", format!("Error: {message}"));
                 self.wait(status, "CreateContainerConfigError", Some(message));
             }
-            Some(Fault::Exit { .. }) if self.backs_off(status) => {}
+            Some(Fault::Exit { .. } | Fault::CrashAfterStart) if self.backs_off(status) => {}
             Some(Fault::Exit { code, reason }) => {
                 self.run(status);
-                self.exit(status, code, reason);
+                self.crash(status, code, reason);
+            }
+            Some(Fault::CrashAfterStart) => {
+                self.run(status);
+                if !self.is_waiting(SHORT_RUN, running_since(status).map_or(self.now, |since| since.0)) {
+                    self.crash(status, 1, "Error");
+                }
             }
             Some(Fault::NeverReady) => {
                 self.run(status);
@@ -96,12 +111,19 @@ impl Turn<'_> {
         let terminated = Some(ContainerStateTerminated {
             exit_code,
             reason: Some(reason.into()),
-            started_at: status.state.as_ref().and_then(|state| state.running.as_ref()?.started_at.clone()),
+            started_at: running_since(status).cloned(),
             finished_at: Some(Time(self.now)),
             container_id: status.container_id.clone(),
             ..Default::default()
         });
         enter(status, ContainerState { terminated, ..Default::default() });
+    }
+
+    fn crash(&self, status: &mut ContainerStatus, exit_code: i32, reason: &str) {
+        self.exit(status, exit_code, reason);
+        if let Some(exit) = status.state.as_mut().and_then(|state| state.terminated.as_mut()) {
+            exit.message.clone_from(&self.script.message);
+        }
     }
 
     fn run(&self, status: &mut ContainerStatus) {
@@ -115,14 +137,11 @@ impl Turn<'_> {
         status.ready = true;
     }
 
-    fn fail_to_pull(&mut self, status: &mut ContainerStatus) {
+    fn fail_to_pull(&mut self, status: &mut ContainerStatus, error: PullError) {
         let image = status.image.clone();
-        let cause = format!(
-            "rpc error: code = NotFound desc = failed to pull and unpack image {image:?}: \
-             failed to resolve reference {image:?}: {image}: not found"
-        );
+        let cause = error.message(self.script.runtime, &image);
         let tried = matches!(waiting_reason(status), Some("ErrImagePull" | "ImagePullBackOff"));
-        if self.within(Duration::from_secs(2), self.started) || !tried {
+        if self.is_waiting(Duration::from_secs(2), self.started) || !tried {
             self.warn(status, "Failed", format!("Failed to pull image {image:?}: {cause}"));
             self.warn(status, "Failed", "Error: ErrImagePull".into());
             self.wait(status, "ErrImagePull", Some(cause));
@@ -146,10 +165,14 @@ impl Turn<'_> {
             self.wait(status, "CrashLoopBackOff", Some(message));
             return true;
         }
-        // A loop that has been forgotten should not keep the machine busy.
+        // Slow down after a while, so that a pod that is left crashing does not keep the machine busy.
         let wait = Duration::from_secs(if status.restart_count < 20 { 3 } else { 30 });
         let crashed = last_exit(status).and_then(|exit| exit.finished_at.as_ref());
-        waiting_reason(status) == Some("CrashLoopBackOff") && crashed.is_some_and(|at| self.within(wait, at.0))
+        waiting_reason(status) == Some("CrashLoopBackOff") && crashed.is_some_and(|at| self.is_waiting(wait, at.0))
+    }
+
+    pub fn warn_about_pod(&mut self, reason: &'static str, message: String) {
+        self.warnings.push(Warning { reason, message, field_path: None, count: 1 });
     }
 
     fn warn(&mut self, status: &ContainerStatus, reason: &'static str, message: String) {
@@ -178,6 +201,10 @@ fn probe_failure(container: &Container) -> &'static str {
 
 pub(super) fn is_running(status: &ContainerStatus) -> bool {
     status.state.as_ref().is_some_and(|state| state.running.is_some())
+}
+
+fn running_since(status: &ContainerStatus) -> Option<&Time> {
+    status.state.as_ref()?.running.as_ref()?.started_at.as_ref()
 }
 
 pub(super) fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {

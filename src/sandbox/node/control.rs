@@ -19,8 +19,8 @@ const WORKERS: usize = 8;
 const RETRY: Duration = Duration::from_millis(500);
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// How soon to look at an object again, if it does not change first.
-pub(super) type Again = Option<Duration>;
+/// How soon to handle an object again, if it does not change first.
+pub(super) type Requeue = Option<Duration>;
 
 pub(super) trait Kind: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
 impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Kind for K {}
@@ -35,7 +35,7 @@ enum Change<K> {
 /// Runs `handle` on every object that `fields` selects, whenever it changes. Never returns.
 pub(super) async fn control<K: Kind, F>(client: Client, fields: String, handle: impl Fn(Client, Arc<K>) -> F)
 where
-    F: Future<Output = kube::Result<Again>>,
+    F: Future<Output = kube::Result<Requeue>>,
 {
     let (sender, receiver) = mpsc::unbounded_channel();
     tokio::join!(
@@ -48,7 +48,7 @@ async fn watch<K: Kind>(api: Api<K>, fields: String, changes: mpsc::UnboundedSen
     let params = WatchParams::default().fields(&fields);
     loop {
         // A watch from version 0 begins with what exists, so there is no list. Those first events come in no order:
-        // there is nowhere safe to resume until a bookmark shows that they are over.
+        // a watch can be resumed only after a bookmark has shown that they are over.
         let mut resume: Option<String> = None;
         'watching: while let Ok(events) = api.watch(&params, resume.as_deref().unwrap_or("0")).await {
             let mut events = std::pin::pin!(events);
@@ -80,7 +80,7 @@ async fn watch<K: Kind>(api: Api<K>, fields: String, changes: mpsc::UnboundedSen
 
 async fn work<K: Kind, F>(mut changes: mpsc::UnboundedReceiver<Change<K>>, handle: impl Fn(Arc<K>) -> F)
 where
-    F: Future<Output = kube::Result<Again>>,
+    F: Future<Output = kube::Result<Requeue>>,
 {
     let mut queue = Queue::<K> { objects: HashMap::new(), due: BTreeSet::new(), busy: HashSet::new() };
     let mut running = FuturesUnordered::new();
@@ -104,15 +104,15 @@ where
                 }
             },
             Some((uid, object, outcome)) = running.next() => {
-                let again = match outcome {
-                    Ok(Ok(again)) => again,
+                let requeue = match outcome {
+                    Ok(Ok(requeue)) => requeue,
                     Ok(Err(error)) => {
                         tracing::debug!(name = object.name_any(), %error, "the simulated node will try again");
                         Some(RETRY)
                     }
                     Err(_) => Some(RETRY),
                 };
-                queue.finish(uid, &object, again);
+                queue.finish(uid, &object, requeue);
             }
             () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
         }
@@ -148,16 +148,19 @@ impl<K> Queue<K> {
         Some((uid, object))
     }
 
-    fn finish(&mut self, uid: String, handled: &Arc<K>, again: Again) {
+    fn finish(&mut self, uid: String, handled: &Arc<K>, requeue: Requeue) {
         self.busy.remove(&uid);
         let Some((latest, _)) = self.objects.remove(&uid) else { return };
-        if let Some(wait) = if Arc::ptr_eq(&latest, handled) { again } else { Some(Duration::ZERO) } {
+        if let Some(wait) = if Arc::ptr_eq(&latest, handled) { requeue } else { Some(Duration::ZERO) } {
             self.put(uid, latest, Instant::now() + wait);
         }
     }
 }
 
-pub(super) fn beside<K: Kind<Scope = NamespaceResourceScope>>(client: &Client, object: &impl ResourceExt) -> Api<K> {
+pub(super) fn api_in_namespace_of<K: Kind<Scope = NamespaceResourceScope>>(
+    client: &Client,
+    object: &impl ResourceExt,
+) -> Api<K> {
     Api::namespaced(client.clone(), &object.namespace().unwrap_or_default())
 }
 
@@ -167,6 +170,8 @@ where
     K: Kind<Scope = NamespaceResourceScope>,
 {
     let patch = json!({"metadata": {"resourceVersion": object.resource_version()}, "status": status});
-    beside::<K>(client, object).patch_status(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+    api_in_namespace_of::<K>(client, object)
+        .patch_status(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch))
+        .await?;
     Ok(())
 }

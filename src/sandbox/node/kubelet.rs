@@ -9,12 +9,12 @@ use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::{Client, Resource, ResourceExt};
 
 use super::container::Warning;
-use super::control::{Again, beside, write_status};
+use super::control::{Requeue, api_in_namespace_of, write_status};
 use super::pod::{is_finished, phase, step};
 use super::references::{self, Missing};
 use super::{NAME, apply, hash};
 
-pub(super) async fn sync(client: Client, pod: Arc<Pod>) -> kube::Result<Again> {
+pub(super) async fn sync(client: Client, pod: Arc<Pod>) -> kube::Result<Requeue> {
     // Only a pod that a finalizer holds stays long enough for its last status to be read.
     if pod.metadata.deletion_timestamp.is_some() && (is_finished(&pod) || pod.finalizers().is_empty()) {
         return remove(&client, &pod).await.map(|()| None);
@@ -22,19 +22,19 @@ pub(super) async fn sync(client: Client, pod: Arc<Pod>) -> kube::Result<Again> {
     let missing = if phase(&pod) == "Pending" { references::missing(&client, &pod).await? } else { Missing::default() };
     let step = step(&pod, &missing, Timestamp::now());
     if pod.status.as_ref() != Some(&step.status) {
-        // Events go first: once the status is written, nothing would bring a failed one round again.
+        // Events go first: once the status is written, an Event that failed would not be retried.
         for warning in step.warnings {
             post(&client, &pod, warning, step.status.start_time.clone()).await?;
         }
         write_status(&client, &*pod, step.status).await?;
     }
-    Ok(step.again)
+    Ok(step.requeue)
 }
 
 async fn remove(client: &Client, pod: &Pod) -> kube::Result<()> {
     let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
     let params = DeleteParams::default().grace_period(0).preconditions(same_pod);
-    beside::<Pod>(client, pod).delete_opt(&pod.name_any(), &params).await.map(drop)
+    api_in_namespace_of::<Pod>(client, pod).delete_opt(&pod.name_any(), &params).await.map(drop)
 }
 
 /// A warning that repeats updates its Event.
@@ -55,7 +55,7 @@ async fn post(client: &Client, pod: &Pod, warning: Warning, first_timestamp: Opt
         ..Default::default()
     };
     event.metadata.name = Some(name.clone());
-    match beside::<Event>(client, pod).patch(&name, &apply(), &Patch::Apply(event)).await {
+    match api_in_namespace_of::<Event>(client, pod).patch(&name, &apply(), &Patch::Apply(event)).await {
         // A namespace that is being deleted takes no new Events.
         Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(()),
         result => result.map(drop),

@@ -10,6 +10,7 @@ mod script;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod wording;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -88,7 +89,7 @@ fn apply() -> PatchParams {
     PatchParams::apply("rollcall-sandbox").force()
 }
 
-/// For names and addresses that come out the same each time, with nothing to remember.
+/// For names and addresses that come out the same each time, so that the node keeps no state.
 fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

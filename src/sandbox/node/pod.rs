@@ -9,16 +9,20 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
-use super::container::{Restart, Turn, Warning, has_run, is_running, terminated};
-use super::control::Again;
+use super::container::{PodSync, Restart, Warning, has_run, is_running, terminated};
+use super::control::Requeue;
 use super::references::Missing;
-use super::script::{Fault, Script};
+use super::script::{Fault, PodFault, Script};
+use super::wording::Death;
 use super::{ADDRESS, hash};
+
+/// A controller replaces a dead pod at once. If its template says to die, this keeps that loop slow.
+const SHORTEST_LIFE: Duration = Duration::from_secs(3);
 
 pub(super) struct Step {
     pub status: PodStatus,
     pub warnings: Vec<Warning>,
-    pub again: Again,
+    pub requeue: Requeue,
 }
 
 pub(super) fn phase(pod: &Pod) -> &str {
@@ -33,10 +37,14 @@ pub(super) fn step(pod: &Pod, missing: &Missing, now: Timestamp) -> Step {
     let now = crate::api::whole_seconds(now);
     let mut status = pod.status.clone().unwrap_or_default();
     let Some(spec) = pod.spec.as_ref().filter(|_| !is_finished(pod)) else {
-        return Step { status, warnings: Vec::new(), again: None };
+        return Step { status, warnings: Vec::new(), requeue: None };
     };
     let started = status.start_time.get_or_insert(Time(now)).0;
-    let mut turn = Turn { pod, now, started, warnings: Vec::new(), again: None };
+    let script = Script::of(pod);
+    let mut sync = PodSync { pod, script: &script, now, started, warnings: Vec::new(), requeue: None };
+    if phase(pod) == "Running" && matches!(script.pod_fault, Some(PodFault::NodeNotReady | PodFault::StaleStatus)) {
+        return without_kubelet(sync, status);
+    }
     let restart = match spec.restart_policy.as_deref() {
         Some("Never") => Restart::Never,
         Some("OnFailure") => Restart::OnFailure,
@@ -46,18 +54,17 @@ pub(super) fn step(pod: &Pod, missing: &Missing, now: Timestamp) -> Step {
     let mut inits = statuses(init_specs, status.init_container_statuses.take());
     let mut mains = statuses(&spec.containers, status.container_statuses.take());
 
-    let script = Script::of(pod);
     let fault = |container: &Container, status: &ContainerStatus| {
         let lacking = missing.environment.get(&container.name).filter(|_| !has_run(status));
         match (script.fault(container), lacking) {
-            (Some(Fault::ImagePull), _) => Some(Fault::ImagePull),
+            (pull @ Some(Fault::ImagePull(_)), _) => pull,
             (_, Some(message)) => Some(Fault::Config(message.clone())),
             (fault, None) => fault,
         }
     };
-    let created = inits.iter().chain(&mains).any(has_run) || is_created(&mut turn, &script, missing);
+    let created = inits.iter().chain(&mains).any(has_run) || is_created(&mut sync, missing);
     if !missing.environment.is_empty() || !missing.mounts.is_empty() {
-        turn.look_again_in(Duration::from_secs(1));
+        sync.requeue_in(Duration::from_secs(1));
     }
 
     // Init containers take turns, and the others wait for all of them.
@@ -73,9 +80,9 @@ pub(super) fn step(pod: &Pod, missing: &Missing, now: Timestamp) -> Step {
         };
         if free {
             let fault = fault(container, status);
-            turn.advance(container, status, own_restart, fault);
+            sync.advance(container, status, own_restart, fault);
         } else if !has_run(status) {
-            turn.wait(status, idle, None);
+            sync.wait(status, idle, None);
         }
         let exit = terminated(status).map(|end| end.exit_code);
         if !sidecar {
@@ -90,19 +97,28 @@ pub(super) fn step(pod: &Pod, missing: &Missing, now: Timestamp) -> Step {
     for (container, status) in spec.containers.iter().zip(&mut mains) {
         if free {
             let fault = fault(container, status);
-            turn.advance(container, status, restart, fault);
+            sync.advance(container, status, restart, fault);
         } else {
-            turn.wait(status, idle, None);
+            sync.wait(status, idle, None);
         }
     }
 
     let stopped = pod.metadata.deletion_timestamp.is_some();
-    let phase = if init_failed { "Failed" } else { phase_of(&mains, restart) };
+    let death = match script.pod_fault {
+        Some(PodFault::Dies(death)) if !sync.is_waiting(SHORTEST_LIFE, started) => Some(death),
+        _ => None,
+    };
+    if let Some((reason, message)) = death.and_then(Death::pod_status) {
+        (status.reason, status.message) = (Some(reason.into()), Some(message.into()));
+    }
+    let phase = if init_failed || death.is_some() { "Failed" } else { phase_of(&mains, restart) };
     let phase = if stopped && phase != "Succeeded" { "Failed" } else { phase };
     if matches!(phase, "Succeeded" | "Failed") {
         for status in inits.iter_mut().chain(&mut mains).filter(|status| is_running(status)) {
-            let (code, reason) = if stopped { (143, "Error") } else { (0, "Completed") };
-            turn.exit(status, code, reason);
+            // The kubelet stops what still runs, such as a sidecar, with SIGTERM.
+            let on_sigterm = if stopped || phase == "Failed" { (143, "Error") } else { (0, "Completed") };
+            let (code, reason) = death.map_or(on_sigterm, Death::exit);
+            sync.exit(status, code, reason);
         }
     }
 
@@ -128,7 +144,19 @@ pub(super) fn step(pod: &Pod, missing: &Missing, now: Timestamp) -> Step {
         container_statuses: Some(mains),
         ..status
     };
-    Step { status, warnings: turn.warnings, again: turn.again }
+    Step { status, warnings: sync.warnings, requeue: sync.requeue }
+}
+
+/// The kubelet reports nothing. Once the node controller notices, it sets Ready to False and leaves the rest.
+fn without_kubelet(mut sync: PodSync, mut status: PodStatus) -> Step {
+    if sync.script.pod_fault == Some(PodFault::NodeNotReady) {
+        let mut conditions = status.conditions.iter_mut().flatten();
+        if let Some(ready) = conditions.find(|condition| condition.type_ == "Ready" && condition.status == "True") {
+            (ready.status, ready.last_transition_time) = ("False".into(), Some(Time(sync.now)));
+            sync.warn_about_pod("NodeNotReady", "Node is not ready".into());
+        }
+    }
+    Step { status, warnings: sync.warnings, requeue: None }
 }
 
 /// The last status of each container, or a blank one.
@@ -142,14 +170,19 @@ fn statuses(containers: &[Container], old: Option<Vec<ContainerStatus>>) -> Vec<
     containers.iter().map(status_of).collect()
 }
 
-/// Whether the volumes are mounted and the delay is over.
-fn is_created(turn: &mut Turn, script: &Script, missing: &Missing) -> bool {
-    for message in &missing.mounts {
-        turn.warnings.push(Warning { reason: "FailedMount", message: message.clone(), field_path: None, count: 1 });
+/// Whether the volumes are mounted, the sandbox exists and the delay is over.
+fn is_created(sync: &mut PodSync, missing: &Missing) -> bool {
+    let mut failures: Vec<_> = missing.mounts.iter().map(|message| ("FailedMount", message.clone())).collect();
+    if let Some(PodFault::Setup(error)) = sync.script.pod_fault {
+        failures.extend(error.events(sync.script.runtime, hash(sync.pod.uid())));
+    }
+    let is_set_up = failures.is_empty();
+    for (reason, message) in failures {
+        sync.warn_about_pod(reason, message);
     }
     // The start time was rounded down, and the delay must not come out short.
-    let delayed = script.delay.is_some_and(|delay| turn.within(delay + Duration::from_secs(1), turn.started));
-    missing.mounts.is_empty() && !delayed
+    let delayed = sync.script.delay.is_some_and(|delay| sync.is_waiting(delay + Duration::from_secs(1), sync.started));
+    is_set_up && !delayed
 }
 
 fn phase_of(containers: &[ContainerStatus], restart: Restart) -> &'static str {
@@ -168,11 +201,11 @@ struct Conditions {
 }
 
 /// Why a condition is False: a reason and a message.
-type Obstacle = Option<(&'static str, Option<String>)>;
+type WhyFalse = Option<(&'static str, Option<String>)>;
 
 impl Conditions {
     fn report(&mut self, pod: &Pod, phase: &str, created: bool, incomplete: &[&str], unready: &[&str]) {
-        let naming = |reason, what, names: &[&str]| -> Obstacle {
+        let naming = |reason, what, names: &[&str]| -> WhyFalse {
             (!names.is_empty()).then(|| (reason, Some(format!("containers with {what} status: [{}]", names.join(" ")))))
         };
         let containers = match phase {
@@ -200,8 +233,8 @@ impl Conditions {
         self.set("PodScheduled", None);
     }
 
-    fn set(&mut self, name: &str, obstacle: Obstacle) {
-        let status = if obstacle.is_some() { "False" } else { "True" };
+    fn set(&mut self, name: &str, why_false: WhyFalse) {
+        let status = if why_false.is_some() { "False" } else { "True" };
         let index = self.list.iter().position(|condition| condition.type_ == name).unwrap_or_else(|| {
             self.list.push(PodCondition { type_: name.into(), ..Default::default() });
             self.list.len() - 1
@@ -211,7 +244,7 @@ impl Conditions {
             condition.status = status.into();
             condition.last_transition_time = Some(Time(self.now));
         }
-        let (reason, message) = obstacle.unwrap_or_default();
+        let (reason, message) = why_false.unwrap_or_default();
         condition.reason = (!reason.is_empty()).then(|| reason.into());
         condition.message = message;
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{ConfigMap, Container, KeyToPath, Namespace, Pod, Secret, Volume};
 use kube::{Api, Client, ResourceExt};
 
-use super::control::beside;
+use super::control::api_in_namespace_of;
 use super::script::{CHECK_REFERENCES, containers};
 
 /// What is missing, in the kubelet's words.
@@ -28,7 +28,7 @@ struct Reference<'a> {
     keys: Vec<&'a str>,
 }
 
-enum Gap<'a> {
+enum Absent<'a> {
     Object,
     Key(&'a str),
 }
@@ -44,19 +44,21 @@ pub(super) async fn missing(client: &Client, pod: &Pod) -> kube::Result<Missing>
         return Ok(missing);
     }
     for (volume, reference) in mounted {
-        let cause = match (reference.gap(client, pod).await?, reference.source) {
+        let cause = match (reference.absent(client, pod).await?, reference.source) {
             (None, _) => continue,
-            (Some(Gap::Object), _) => reference.not_found(),
-            (Some(Gap::Key(key)), Source::ConfigMap) => format!("configmap references non-existent config key: {key}"),
-            (Some(Gap::Key(key)), Source::Secret) => format!("references non-existent secret key: {key}"),
+            (Some(Absent::Object), _) => reference.not_found(),
+            (Some(Absent::Key(key)), Source::ConfigMap) => {
+                format!("configmap references non-existent config key: {key}")
+            }
+            (Some(Absent::Key(key)), Source::Secret) => format!("references non-existent secret key: {key}"),
         };
         missing.mounts.push(format!("MountVolume.SetUp failed for volume {volume:?} : {cause}"));
     }
     for (container, reference) in read {
-        let cause = match reference.gap(client, pod).await? {
+        let cause = match reference.absent(client, pod).await? {
             None => continue,
-            Some(Gap::Object) => reference.not_found(),
-            Some(Gap::Key(key)) => {
+            Some(Absent::Object) => reference.not_found(),
+            Some(Absent::Key(key)) => {
                 let (kind, namespace) = (reference.kind(), pod.namespace().unwrap_or_default());
                 format!("couldn't find key {key} in {kind} {namespace}/{}", reference.name)
             }
@@ -76,13 +78,13 @@ async fn opted_in(client: &Client, pod: &Pod) -> kube::Result<bool> {
 
 impl<'a> Reference<'a> {
     fn required(source: Source, name: &'a str, optional: Option<bool>, keys: Vec<&'a str>) -> Option<Self> {
-        // Every pod mounts this one, and it is on its way whenever it is not there.
+        // Every pod mounts this one, and a controller creates it in every namespace.
         (optional != Some(true) && name != "kube-root-ca.crt").then_some(Self { source, name, keys })
     }
 
-    async fn gap(&self, client: &Client, pod: &Pod) -> kube::Result<Option<Gap<'a>>> {
+    async fn absent(&self, client: &Client, pod: &Pod) -> kube::Result<Option<Absent<'a>>> {
         let present: Option<Vec<String>> = match self.source {
-            Source::ConfigMap => beside::<ConfigMap>(client, pod).get_opt(self.name).await?.map(|map| {
+            Source::ConfigMap => api_in_namespace_of::<ConfigMap>(client, pod).get_opt(self.name).await?.map(|map| {
                 map.data
                     .unwrap_or_default()
                     .into_keys()
@@ -90,12 +92,12 @@ impl<'a> Reference<'a> {
                     .collect()
             }),
             Source::Secret => {
-                let secret = beside::<Secret>(client, pod).get_opt(self.name).await?;
+                let secret = api_in_namespace_of::<Secret>(client, pod).get_opt(self.name).await?;
                 secret.map(|secret| secret.data.unwrap_or_default().into_keys().collect())
             }
         };
-        let Some(present) = present else { return Ok(Some(Gap::Object)) };
-        Ok(self.keys.iter().copied().find(|key| !present.iter().any(|other| other == key)).map(Gap::Key))
+        let Some(present) = present else { return Ok(Some(Absent::Object)) };
+        Ok(self.keys.iter().copied().find(|key| !present.iter().any(|other| other == key)).map(Absent::Key))
     }
 
     fn kind(&self) -> &'static str {

@@ -9,7 +9,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::apply;
-use super::control::Again;
+use super::control::Requeue;
 
 const DRIVER: &str = "sandbox.rollcall.dev";
 
@@ -23,7 +23,7 @@ pub(super) fn class() -> Value {
     })
 }
 
-pub(super) async fn provision(client: Client, claim: Arc<PersistentVolumeClaim>) -> kube::Result<Again> {
+pub(super) async fn provision(client: Client, claim: Arc<PersistentVolumeClaim>) -> kube::Result<Requeue> {
     // The binder sets this once the class exists and, if the class waits for one, a consumer has a node.
     let provisioner = claim.annotations().get("volume.kubernetes.io/storage-provisioner");
     let unbound = claim.spec.as_ref().filter(|spec| spec.volume_name.is_none());
@@ -53,7 +53,7 @@ pub(super) async fn provision(client: Client, claim: Arc<PersistentVolumeClaim>)
     Ok(None)
 }
 
-pub(super) async fn reclaim(client: Client, volume: Arc<PersistentVolume>) -> kube::Result<Again> {
+pub(super) async fn reclaim(client: Client, volume: Arc<PersistentVolume>) -> kube::Result<Requeue> {
     let released = volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Released"));
     let disposable = volume.spec.as_ref().is_some_and(|spec| {
         spec.csi.as_ref().is_some_and(|csi| csi.driver == DRIVER)

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::container::{terminated, waiting_reason};
 use super::pod::{phase, step};
 use super::references::Missing;
-use super::script::{CONTAINER, DELAY, FAIL};
+use super::script::{CONTAINER, DELAY, FAIL, REBOOTS, RUNTIME};
 
 fn pod(annotations: Value, mut spec: Value) -> Pod {
     if spec["containers"].is_null() {
@@ -20,12 +20,12 @@ fn pod(annotations: Value, mut spec: Value) -> Pod {
     serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
 }
 
-/// Steps until nothing changes, as the watch would, and returns when the pod asks for another look.
+/// Steps until nothing changes, as the watch would, and returns when the pod asks to be requeued.
 fn settle(pod: &mut Pod, missing: &Missing, second: i64) -> Option<Duration> {
     for _ in 0..5 {
         let step = step(pod, missing, Timestamp::from_second(second).unwrap());
         if pod.status.replace(step.status.clone()) == Some(step.status) {
-            return step.again;
+            return step.requeue;
         }
     }
     panic!("the status never settles: {:?}", pod.status);
@@ -43,7 +43,7 @@ fn summary(pod: &Pod) -> String {
 }
 
 #[test]
-fn pods_act_out_their_script_and_are_mended_when_it_is_removed() {
+fn pods_act_out_their_script_and_are_fixed_when_it_is_removed() {
     let (never, on_failure) = (json!({"restartPolicy": "Never"}), json!({"restartPolicy": "OnFailure"}));
     let init = json!({"initContainers": [{"name": "setup", "image": "setup:1"}]});
     let sidecar = json!({"restartPolicy": "Never", "initContainers": [{"name": "mesh", "restartPolicy": "Always"}]});
@@ -68,13 +68,23 @@ fn pods_act_out_their_script_and_are_mended_when_it_is_removed() {
         (json!({FAIL: "Error"}), &on_failure, "Running False CrashLoopBackOff/1", "Succeeded False exit0/2"),
         (json!({FAIL: "Error", CONTAINER: "setup"}), &init,
             "Pending False CrashLoopBackOff/1 PodInitializing/0", "Running True exit0/2 running/0"),
+        (json!({FAIL: "Error"}), &sidecar, "Failed False exit143/0 exit1/0", "Failed False exit143/0 exit1/0"),
+        (json!({FAIL: "PullDenied", RUNTIME: "cri-o"}), &none, pulling, up),
+        (json!({FAIL: "CrashAfterStart"}), &none, "Running False CrashLoopBackOff/0", "Running True running/1"),
+        (json!({FAIL: "FailedCreatePodSandBox"}), &none, "Pending False ContainerCreating/0", up),
+        (json!({FAIL: "Evicted"}), &none, "Failed False exit137/0", "Failed False exit137/0"),
+        (json!({FAIL: "NodeShutdown"}), &none, "Failed False exit143/0", "Failed False exit143/0"),
+        (json!({FAIL: "NodeNotReady"}), &none, "Running False running/0", up),
+        (json!({REBOOTS: "1"}), &none, "Running True running/1", "Running True running/1"),
+        (json!({REBOOTS: "-1"}), &none, "Pending False CreateContainerConfigError/0", up),
+        (json!({RUNTIME: "rkt"}), &none, "Pending False CreateContainerConfigError/0", up),
         (json!({DELAY: "3s"}), &none, up, up),
         (json!({DELAY: "4s"}), &none, "Pending False ContainerCreating/0", up),
         (json!({DELAY: "-1s"}), &none, "Pending False CreateContainerConfigError/0", up),
         (json!({FAIL: "Crash"}), &none, "Pending False CreateContainerConfigError/0", up),
         (json!({CONTAINER: "other"}), &none, "Pending False CreateContainerConfigError/0", up),
     ];
-    for (annotations, spec, scripted, mended) in cases {
+    for (annotations, spec, scripted, fixed) in cases {
         let mut pod = pod(annotations.clone(), spec.clone());
         for second in 0..=4 {
             settle(&mut pod, &Missing::default(), second);
@@ -82,7 +92,17 @@ fn pods_act_out_their_script_and_are_mended_when_it_is_removed() {
         assert_eq!(summary(&pod), scripted, "{annotations} {spec}");
         pod.annotations_mut().clear();
         assert_eq!(settle(&mut pod, &Missing::default(), 5), None, "{annotations} {spec}");
-        assert_eq!(summary(&pod), mended, "{annotations} {spec}");
+        assert_eq!(summary(&pod), fixed, "{annotations} {spec}");
+    }
+}
+
+#[test]
+fn a_container_that_crashes_after_its_start_is_ready_on_every_restart() {
+    let mut pod = pod(json!({FAIL: "CrashAfterStart"}), json!({}));
+    for second in 0..20 {
+        assert!(settle(&mut pod, &Missing::default(), second).is_some());
+        let state = if second % 6 < 3 { "True running" } else { "False CrashLoopBackOff" };
+        assert_eq!(summary(&pod), format!("Running {state}/{}", second / 6));
     }
 }
 

@@ -41,7 +41,7 @@ async fn cached() -> Result<PathBuf, Error> {
     let cache = dirs::cache_dir()
         .ok_or_else(|| Error::Programs(format!("there is no cache folder. Set HOME or {FOLDER_VARIABLE}")))?
         .join(format!("rollcall/sandbox-{KUBERNETES_VERSION}"));
-    // A link that is made last, so a half-done install is never used. A conda environment cannot be renamed.
+    // This link is made last, so a half-done install is never used. Renaming would break a conda environment.
     let link = cache.join("bin");
     if missing(&link).is_empty() {
         return Ok(link);
@@ -98,7 +98,7 @@ async fn install_with_conda(conda: &Path, prefix: &Path, lock: &File) -> Result<
     command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
     command.arg(prefix).args(["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}")));
     command.args(["etcd", "kubernetes-helm", "kustomize"]).kill_on_drop(true);
-    // An installer that outlives this process keeps the lock, as its input, until it is done.
+    // An installer that outlives this process holds the lock until it is done, as its standard input.
     command.stdin(lock.try_clone().map_err(cannot("run", conda))?);
     let output = command.output().await.map_err(cannot("run", conda))?;
     if output.status.success() {
