@@ -158,10 +158,15 @@ impl Inquiries {
         // Pods and ReplicaSets are named after their workload, up to a length; so are the Events about them.
         let name = workload.name();
         let prefix = &name[..name.floor_char_boundary(40)];
+        // The binder says that a claim has no StorageClass in an Event of type Normal.
+        let events = match workload.kind() {
+            "PersistentVolumeClaim" => format!("involvedObject.uid={}", workload.meta("uid")),
+            _ => "type=Warning".to_owned(),
+        };
         [
             selected(query("v1", "Pod", "pods")),
             selected(query("apps/v1", "ReplicaSet", "replicasets")).filter(|_| workload.kind() == "Deployment"),
-            Some(query("v1", "Event", "events").fields("type=Warning")),
+            Some(query("v1", "Event", "events").fields(events)),
         ]
         .map(|query| query.map(|query| self.watch(query, prefix.to_owned(), case.clone())))
     }
