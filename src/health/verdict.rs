@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MAX_REASON_BYTES: usize = 128;
-const MAX_MESSAGE_BYTES: usize = 640;
-/// How long an error that may mend by itself must have stood before it is a failure.
-pub(super) const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+pub(super) const MAX_MESSAGE_BYTES: usize = 640;
+/// How long an error that a retry may fix must have lasted before it is a failure.
+pub(super) const ERROR_GRACE_PERIOD: SignedDuration = SignedDuration::from_mins(2);
 
 /// An object's health, in the words of kstatus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -81,9 +81,9 @@ impl Verdict {
         Self::in_progress("NoStatus", "its controller has not reported yet").into_stale()
     }
 
-    /// Failed if the trouble has lasted for `patience`, or its start is not known; until then InProgress.
-    pub(super) fn failing_after(self, patience: SignedDuration, since: Option<Timestamp>, now: Timestamp) -> Self {
-        let recheck_at = since.and_then(|since| since.checked_add(patience).ok()).filter(|end| now < *end);
+    /// Failed if the trouble has lasted for `grace_period`, or its start is not known; until then InProgress.
+    pub(super) fn failing_after(self, grace_period: SignedDuration, since: Option<Timestamp>, now: Timestamp) -> Self {
+        let recheck_at = since.and_then(|since| since.checked_add(grace_period).ok()).filter(|end| now < *end);
         Self { health: if recheck_at.is_some() { Health::InProgress } else { Health::Failed }, recheck_at, ..self }
     }
 

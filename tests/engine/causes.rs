@@ -1,4 +1,4 @@
-//! Not ready says why, down to the pod, and stops saying so when it is mended.
+//! Not ready says why, down to the pod, and stops saying so when it is fixed.
 
 use serde_json::{Value, json};
 
@@ -33,9 +33,9 @@ fn publish(scene: &Scene<'_>, kinds: &[&str], changes: &Value) {
     scene.bundle(&[("all.yaml", &kinds.iter().map(|kind| workload(kind, changes)).collect::<String>())]);
 }
 
-/// Each kind's line must hold all of `words`. Then `mend` must make the parent Ready.
+/// Each kind's line must hold all of `words`. Then `fix` must make the parent Ready.
 #[track_caller]
-fn check(scene: &Scene<'_>, kinds: &[&str], changes: Value, words: &[&str], mend: impl FnOnce()) {
+fn check(scene: &Scene<'_>, kinds: &[&str], changes: Value, words: &[&str], fix: impl FnOnce()) {
     publish(scene, kinds, &changes);
     let parent = scene.release(json!({}));
     parent.until(&format!("{words:?} for {kinds:?}"), |parent| {
@@ -47,11 +47,11 @@ fn check(scene: &Scene<'_>, kinds: &[&str], changes: Value, words: &[&str], mend
         };
         kinds.iter().all(explained)
     });
-    mend();
+    fix();
     parent.ready();
 }
 
-fn check_mended_by_a_change(name: &str, kinds: &[&str], changes: Value, words: &[&str]) {
+fn check_fixed_by_a_change(name: &str, kinds: &[&str], changes: Value, words: &[&str]) {
     let scene = Scene::new(name);
     check(&scene, kinds, changes, words, || publish(&scene, kinds, &json!({})));
 }
@@ -69,7 +69,7 @@ fn container(mut fields: Value) -> Value {
 #[test]
 fn an_image_that_cannot_be_pulled() {
     let changes = container(json!({"image": "nginx:does-not-exist"}));
-    check_mended_by_a_change(
+    check_fixed_by_a_change(
         "cause-image",
         &KINDS,
         changes,
@@ -79,18 +79,18 @@ fn an_image_that_cannot_be_pulled() {
 
 #[test]
 fn a_container_that_is_out_of_memory() {
-    check_mended_by_a_change("cause-oom", &KINDS, failing("OOMKilled"), &["OOMKilled"]);
+    check_fixed_by_a_change("cause-oom", &KINDS, failing("OOMKilled"), &["OOMKilled"]);
 }
 
 #[test]
 fn a_failing_probe() {
-    check_mended_by_a_change("cause-probe", &KINDS[..3], failing("NeverReady"), &["probe failed"]);
+    check_fixed_by_a_change("cause-probe", &KINDS[..3], failing("NeverReady"), &["probe failed"]);
 }
 
 #[test]
 fn a_pod_that_cannot_be_scheduled() {
     let changes = container(json!({"resources": {"requests": {"cpu": "5000"}}}));
-    check_mended_by_a_change("cause-room", &KINDS, changes, &["Unschedulable", "Insufficient cpu"]);
+    check_fixed_by_a_change("cause-room", &KINDS, changes, &["Unschedulable", "Insufficient cpu"]);
 }
 
 #[test]

@@ -5,4 +5,5 @@ mod channels;
 mod example;
 mod install;
 mod kinds;
+mod real_nodes;
 mod requests;

@@ -5,9 +5,11 @@ mod gateway;
 mod tests;
 mod workload;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::condition::{Condition, is_blank, text};
+use super::verdict::ERROR_GRACE_PERIOD;
 use super::{Context, Health, Verdict, generation};
 use crate::manifest::Object;
 use crate::manifest::kinds;
@@ -21,7 +23,7 @@ pub(super) fn judge(object: &Value, context: &Context) -> Option<Verdict> {
         ("apps", "StatefulSet") => observed(object, workload::stateful_set),
         ("apps", "DaemonSet") => observed(object, workload::daemon_set),
         ("apps", "ReplicaSet") | ("", "ReplicationController") => observed(object, workload::replica_set),
-        ("policy", "PodDisruptionBudget") => observed(object, |_| Verdict::current()),
+        ("policy", "PodDisruptionBudget") => disruption_budget(object, context.now),
         ("batch", "Job") => workload::job(object),
         ("", "Pod") => workload::pod(object, context.now),
         ("", "Service") if object["spec"]["type"] == "LoadBalancer" => address(status, "load balancer"),
@@ -94,6 +96,20 @@ fn claim(claim: &Value, context: &Context) -> Verdict {
     }
 }
 
+/// A budget that allows no disruption works as specified. One whose pods its controller cannot count does not.
+fn disruption_budget(budget: &Value, now: Timestamp) -> Verdict {
+    let blocked = Condition::with(&budget["status"], "DisruptionAllowed", false);
+    let Some(failed) = blocked.filter(|blocked| blocked.reason == "SyncFailed") else {
+        return observed(budget, |_| Verdict::current());
+    };
+    let verdict = Verdict::in_progress(failed.reason, format!("SyncFailed: {}", failed.message).trim_end_matches(": "));
+    // A failed sync leaves observedGeneration as it was, so after a change the error may be about the earlier spec.
+    if budget.generation() > Some(1) && budget["status"]["observedGeneration"].as_i64() < budget.generation() {
+        return verdict;
+    }
+    verdict.failing_after(ERROR_GRACE_PERIOD, failed.since(), now)
+}
+
 fn volume(status: &Value) -> Verdict {
     match text(&status["phase"]) {
         "Available" | "Bound" => Verdict::current(),
@@ -118,7 +134,7 @@ fn autoscaler(autoscaler: &Value) -> Verdict {
         (_, Some(inactive)) if inactive.reason.starts_with("Failed") => {
             Verdict::new(Health::Current, "NoMetrics", "has no metrics to scale by")
         }
-        // Its controller sets a condition on its first look, which may find that the target is missing.
+        // Its controller sets a condition on its first sync, which may find that the target is missing.
         _ if Condition::all(status).next().is_none() => Verdict::unreported(),
         _ => Verdict::current(),
     }

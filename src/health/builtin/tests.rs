@@ -259,6 +259,56 @@ fn gateway_api() {
 }
 
 #[test]
+fn each_parent_of_a_route_needs_its_own_answer() {
+    let route = |wanted: &str, answered: &[&str]| {
+        let entry = |parent| format!("{{parentRef: {{{parent}}}, conditions: [{{type: Accepted, status: 'True'}}]}}");
+        let parents = answered.iter().map(entry).collect::<Vec<_>>().join(", ");
+        format!("metadata: {{namespace: shop}}, spec: {{parentRefs: [{wanted}]}}, status: {{parents: [{parents}]}}")
+    };
+    let kind = "gateway.networking.k8s.io/v1 HTTPRoute";
+    for other in ["group: example.com", "kind: Service", "namespace: edge", "sectionName: tls", "port: 443"] {
+        let (both, second) = (format!("{{name: a}}, {{name: a, {other}}}"), format!("name: a, {other}"));
+        check(kind, &[(&route(&both, &["name: a", "name: a"]), InProgress, "Accepted: 1/2")]);
+        check(kind, &[(&route(&both, &["name: a", &second]), Current, "")]);
+    }
+    let defaults = "name: a, group: gateway.networking.k8s.io, kind: Gateway, namespace: shop";
+    let two_sections = route("{name: a}, {name: b, port: 80}", &["name: a", "name: a, sectionName: tls"]);
+    check(kind, &[(&route("{name: a}", &[defaults]), Current, "")]);
+    check(kind, &[(&two_sections, InProgress, "Accepted: 1/2 parents; no answer from Gateway b, port 80")]);
+}
+
+#[test]
+fn policies_that_report_attached() {
+    let accepted = "{type: Accepted, status: 'True'}";
+    for (conditions, health) in [
+        ("{type: Attached, status: 'True'}", Current),
+        ("{type: Attached, status: 'False', reason: TargetNotFound}", Failed),
+        (&format!("{accepted}, {{type: Attached, status: 'False', reason: Pending}}"), InProgress),
+        (&format!("{accepted}, {{type: Attached, status: 'False', reason: Overridden}}"), Failed),
+    ] {
+        let by_ancestor = format!("status: {{ancestors: [{{ancestorRef: {{name: a}}, conditions: [{conditions}]}}]}}");
+        let at_the_top = format!("status: {{conditions: [{conditions}]}}");
+        for kind in ["example.com/v1 TrafficPolicy", "gateway.networking.x-k8s.io/v1alpha1 XTrafficPolicy"] {
+            check(kind, &[(&by_ancestor, health, ""), (&at_the_top, health, "")]);
+        }
+    }
+}
+
+#[test]
+fn a_disruption_budget_shows_a_failed_sync() {
+    let blocked =
+        |reason| format!("conditions: [{{type: DisruptionAllowed, status: 'False', reason: {reason}, message: why}}]");
+    check(
+        "policy/v1 PodDisruptionBudget",
+        &[
+            (&format!("status: {{+ {}}}", blocked("InsufficientPods")), Current, ""),
+            (&format!("status: {{+ {}}}", blocked("SyncFailed")), Failed, "SyncFailed: why"),
+            (&format!("status: {{{}}}", blocked("SyncFailed")), InProgress, "SyncFailed: why"),
+        ],
+    );
+}
+
+#[test]
 fn nested_parents_and_bundles() {
     check(
         "rollcall.dev/v1alpha1 AddonRelease",

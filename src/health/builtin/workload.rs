@@ -3,8 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use crate::health::cause::{self, Evidence};
 use crate::health::condition::{Condition, count, integer, is_blank, text, time};
-use crate::health::{Health, Verdict, cause};
+use crate::health::{Health, Verdict, generation};
 
 /// How long a pod may be unschedulable before that is a failure, as in kstatus.
 const SCHEDULING_WINDOW: SignedDuration = SignedDuration::from_secs(15);
@@ -126,17 +127,20 @@ pub(super) fn pod(pod: &Value, now: Timestamp) -> Verdict {
     if phase == "Succeeded" {
         return Verdict::current();
     }
+    if cause::is_stale_pod(pod) {
+        return generation::not_observed();
+    }
     if phase == "Running" && Condition::with(status, "Ready", true).is_some() {
         return match text(&pod["spec"]["restartPolicy"]) {
             "Never" | "OnFailure" => Verdict::in_progress("NotComplete", "running, and meant to finish"),
-            _ => Verdict::current(),
+            _ => cause::recently_crashed(pod, &Evidence::default(), now).unwrap_or_else(Verdict::current),
         };
     }
     if phase.is_empty() {
         return Verdict::unreported();
     }
     let mut verdict = match cause::of_pod(pod) {
-        Some(fault) => Verdict::in_progress(fault.reason, fault.message),
+        Some(verdict) => verdict,
         None if phase == "Running" => Verdict::in_progress("NotReady", "running, but not ready"),
         None => Verdict::in_progress(phase, format!("phase is {phase}")),
     };

@@ -1,18 +1,21 @@
-//! What Warning events add to a status. An event outlives its cause by an hour, so each is checked against the present.
+//! What events add to a status. An event outlives its cause by an hour, so each is checked against the present.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::Fault;
 use crate::health::condition::{count, integer, text, time};
 use crate::manifest::Object;
 
-fn last_seen(event: &Value) -> Option<Timestamp> {
+/// Every claim waits a moment for its provisioner, so naming a shorter wait would cost each install a write.
+const SLOW_PROVISIONING: SignedDuration = SignedDuration::from_secs(30);
+
+pub(super) fn last_seen(event: &Value) -> Option<Timestamp> {
     let fields = ["/series/lastObservedTime", "/lastTimestamp", "/eventTime", "/metadata/creationTimestamp"];
     fields.iter().find_map(|field| time(event.pointer(field)?))
 }
 
-/// The warnings about an object, with one of these reasons, that were last seen no earlier than `since`.
+/// The events about an object, with one of these reasons, that were last seen no earlier than `since`.
 pub(super) fn about<'a>(
     object: &'a Value,
     events: &'a [Value],
@@ -21,10 +24,7 @@ pub(super) fn about<'a>(
 ) -> impl Iterator<Item = &'a Value> {
     let uid = object.meta("uid");
     events.iter().filter(move |event| {
-        event["involvedObject"]["uid"] == uid
-            && event["type"] != "Normal"
-            && reasons.contains(&text(&event["reason"]))
-            && last_seen(event) >= since
+        event["involvedObject"]["uid"] == uid && reasons.contains(&text(&event["reason"])) && last_seen(event) >= since
     })
 }
 
@@ -42,9 +42,15 @@ pub(super) fn of_claim(claim: &Value, events: &[Value]) -> Option<Fault> {
         return None;
     }
     let reasons = ["ProvisioningFailed", "FailedBinding", "VolumeMismatch", "ClaimLost", "ClaimMisbound"];
-    let event = latest(about(claim, events, &reasons, None))?;
-    let reason = text(&event["reason"]);
-    Some(Fault::new(reason, format!("{reason}: {}", message(event))))
+    // The binder's Normal event says that the claim has no class. It is given one when a default class appears.
+    let has_class = !text(&claim["spec"]["storageClassName"]).is_empty();
+    let failures = about(claim, events, &reasons, None).filter(|event| !(has_class && event["type"] == "Normal"));
+    let slow = about(claim, events, &["ExternalProvisioning"], None).filter(|event| {
+        let times = time(&event["firstTimestamp"]).zip(last_seen(event));
+        times.is_some_and(|(first, last)| last.duration_since(first) >= SLOW_PROVISIONING)
+    });
+    let event = latest(failures).or_else(|| latest(slow))?;
+    Some(Fault::with_detail(text(&event["reason"]), message(event)))
 }
 
 /// Why a StatefulSet, a DaemonSet or a Job cannot create a pod. They say so only in events.
@@ -82,7 +88,7 @@ pub(super) fn refused(reason: &str, message: &str) -> Fault {
     {
         message.replace_range(from..to, "");
     }
-    Fault::new(reason, format!("{reason}: {}", without_generated_names(&message)))
+    Fault::with_detail(reason, &without_generated_names(&message))
 }
 
 /// Webhooks quote the pod in words of their own. A generated suffix is five letters of an alphabet without vowels.

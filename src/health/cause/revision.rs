@@ -45,10 +45,15 @@ pub(super) fn is_outdated(workload: &Value, pod: &Value) -> bool {
 
 /// Those of a workload's own pods that matter to its present spec.
 pub(super) fn relevant<'a>(workload: &Value, pods: &[&'a Value]) -> Vec<&'a Value> {
-    // A Job that gives up deletes its running pods, which are then the only witnesses.
-    let living = pods.iter().copied().filter(|pod| workload.kind() == "Job" || !pod.is_terminating());
+    // A Job that gives up deletes its running pods, and only they show why. A StatefulSet cannot replace a pod until
+    // it is gone, which on a node that is down it never is.
+    let living = pods.iter().copied().filter(|pod| match workload.kind() {
+        "Job" => true,
+        "StatefulSet" if super::pod::is_on_unready_node(pod) => true,
+        _ => !pod.is_terminating(),
+    });
     let (outdated, current): (Vec<_>, Vec<_>) = living.partition(|pod| is_outdated(workload, pod));
-    // An ordered StatefulSet does not replace a pod until it is ready, so a broken old one holds up the mended spec.
+    // An ordered StatefulSet does not replace a pod until it is ready, so a broken old one holds up the fixed spec.
     let waits_for_old = workload.kind() == "StatefulSet" && workload["spec"]["podManagementPolicy"] != "Parallel";
-    if waits_for_old && current.iter().all(|pod| super::pod::is_well(pod)) { outdated } else { current }
+    if waits_for_old && current.iter().all(|pod| super::pod::is_healthy(pod)) { outdated } else { current }
 }

@@ -5,21 +5,21 @@ use crate::health::judge;
 use crate::health::tests::{now, object};
 use crate::testing::yaml;
 
-fn workload(kind: &str, fields: &str) -> Value {
+pub(super) fn workload(kind: &str, fields: &str) -> Value {
     let mut workload = object(kind, fields);
     workload["metadata"]["uid"] = "workload".into();
     workload["status"]["observedGeneration"] = 2.into();
     workload
 }
 
-fn owned(kind: &str, name: &str, owner: &str, fields: &str) -> Value {
+pub(super) fn owned(kind: &str, name: &str, owner: &str, fields: &str) -> Value {
     let mut object = object(kind, fields);
     let metadata = json!({"name": name, "uid": name, "ownerReferences": [{"uid": owner}], "creationTimestamp": "2026-01-01T11:00:00Z"});
     object.map_at(&["metadata"]).extend(metadata.as_object().unwrap().clone());
     object
 }
 
-fn replica_set(name: &str, revision: u32) -> Value {
+pub(super) fn replica_set(name: &str, revision: u32) -> Value {
     owned(
         "apps/v1 ReplicaSet",
         name,
@@ -29,18 +29,18 @@ fn replica_set(name: &str, revision: u32) -> Value {
 }
 
 /// A pod whose one container has these fields in its status.
-fn pod(name: &str, owner: &str, container: &str) -> Value {
+pub(super) fn pod(name: &str, owner: &str, container: &str) -> Value {
     let status = format!("{{containerStatuses: [{{name: web, image: 'web:9', {container}}}]}}");
     owned("v1 Pod", name, owner, &format!("spec: {{restartPolicy: Always}}, status: {status}"))
 }
 
-fn event(about: &str, time: &str, reason: &str, message: &str) -> Value {
+pub(super) fn event(about: &str, time: &str, reason: &str, message: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Event", "type": "Warning", "involvedObject": {"uid": about}, "reason": reason,
         "message": message, "lastTimestamp": format!("2026-01-01T{time}:00Z")})
 }
 
 /// The cause, which trimming the evidence must not change.
-fn cause(workload: &Value, pods: &[Value], events: &[Value]) -> Option<Cause> {
+pub(super) fn cause(workload: &Value, pods: &[Value], events: &[Value]) -> Option<Cause> {
     let replica_sets = vec![replica_set("new", 10), replica_set("old", 9)];
     let mut evidence = Evidence { pods: pods.to_vec(), replica_sets, events: events.to_vec() };
     let cause = explain(workload, &evidence);
@@ -51,16 +51,17 @@ fn cause(workload: &Value, pods: &[Value], events: &[Value]) -> Option<Cause> {
     cause
 }
 
-fn deployment() -> Value {
+pub(super) fn deployment() -> Value {
     workload("apps/v1 Deployment", "spec: {replicas: 2}")
 }
 
-fn message(container: &str, events: &[Value]) -> String {
+pub(super) fn message(container: &str, events: &[Value]) -> String {
     cause(&deployment(), &[pod("a", "new", container)], events).map_or_else(String::new, |cause| cause.message)
 }
 
-const PULLING: &str = "state: {waiting: {reason: ImagePullBackOff, message: 'Back-off pulling image \"web:9\"'}}";
-const CREATING: &str = "state: {waiting: {reason: ContainerCreating}}";
+pub(super) const PULLING: &str =
+    "state: {waiting: {reason: ImagePullBackOff, message: 'Back-off pulling image \"web:9\"'}}";
+pub(super) const CREATING: &str = "state: {waiting: {reason: ContainerCreating}}";
 
 #[test]
 fn a_verdict_keeps_its_health_and_gains_the_cause() {
@@ -87,7 +88,7 @@ fn a_pull_failure_reads_the_same_throughout_its_cycle() {
 #[test]
 fn a_crash_loop_reads_the_same_throughout_its_cycle() {
     for (exit, words) in [
-        ("{terminated: {exitCode: 3, reason: Error, message: log}}", "CrashLoopBackOff: exit code 3"),
+        ("{terminated: {exitCode: 3, reason: Error, message: log}}", "CrashLoopBackOff: exit code 3: log"),
         ("{terminated: {exitCode: 0, reason: Completed}}", "CrashLoopBackOff: exit code 0"),
         ("{terminated: {exitCode: 137, reason: OOMKilled}}", "OOMKilled: exit code 137"),
         (

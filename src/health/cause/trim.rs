@@ -15,7 +15,8 @@ pub(crate) fn trim(object: &mut Value) {
         return;
     }
     keep(object, "", &["apiVersion", "kind", "metadata", "spec", "status"]);
-    keep(object, "/spec", &["replicas", "restartPolicy", "volumes", "schedulerName", "nodeName"]);
+    keep(object, "/spec", &["replicas", "restartPolicy", "volumes", "schedulerName", "nodeName", "initContainers"]);
+    keep(object, "/spec/initContainers", &["name", "restartPolicy"]);
     keep(object, "/spec/volumes", &["name", "persistentVolumeClaim"]);
     keep(object, "/status", STATUS);
     keep(object, "/status/conditions", &["type", "status", "reason", "message", "lastTransitionTime"]);
@@ -29,6 +30,7 @@ const METADATA: &[&str] = &[
     "namespace",
     "uid",
     "resourceVersion",
+    "generation",
     "creationTimestamp",
     "deletionTimestamp",
     "labels",
@@ -43,12 +45,21 @@ const EVENT: &[&str] = &[
     "type",
     "reason",
     "message",
+    "firstTimestamp",
     "lastTimestamp",
     "eventTime",
     "series",
 ];
-const STATUS: &[&str] =
-    &["phase", "reason", "message", "conditions", "containerStatuses", "initContainerStatuses", "replicas"];
+const STATUS: &[&str] = &[
+    "phase",
+    "reason",
+    "message",
+    "conditions",
+    "containerStatuses",
+    "initContainerStatuses",
+    "replicas",
+    "observedGeneration",
+];
 
 /// Keeps only these fields of the map at `pointer`, or of each map in the list there.
 fn keep(object: &mut Value, pointer: &str, fields: &[&str]) {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::words::Tone;
 use crate::health::Verdict;
-use crate::health::verdict::PATIENCE;
+use crate::health::verdict::ERROR_GRACE_PERIOD;
 
 /// How much of the object a sign speaks for, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ impl Sign {
         match self.tone {
             Tone::Well => Verdict::current(),
             Tone::Idle | Tone::Unwell | Tone::Busy => verdict,
-            Tone::Troubled => verdict.failing_after(PATIENCE, self.since, now),
+            Tone::Troubled => verdict.failing_after(ERROR_GRACE_PERIOD, self.since, now),
             Tone::Broken => Verdict::failed(&self.reason, &self.message),
         }
     }
