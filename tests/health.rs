@@ -67,6 +67,33 @@ fn rules_can_be_added_and_taken_away() {
     assert_eq!(with_rules(rules, OBJECTS).code, 0);
 }
 
+const WIDGET: &str = "{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}, status: {mood: Crashed}}";
+
+#[test]
+fn a_crd_in_the_input_says_which_field_is_the_health() {
+    let version = "{name: v1, additionalPrinterColumns: [{name: Status, type: string, jsonPath: .status.mood}]}";
+    let spec = format!("{{group: example.com, names: {{kind: Widget}}, versions: [{version}]}}");
+    let crd = format!("{{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, spec: {spec}}}");
+    let first = |objects: &str| health(&["-o", "json"], objects).stdout.parse::<Value>().unwrap()[0]["health"].clone();
+    assert_eq!([first(&format!("---\n{WIDGET}")), first(&format!("---\n{WIDGET}\n---\n{crd}"))], ["Current", "Failed"]);
+}
+
+#[test]
+fn explain_prints_a_rule_that_can_be_pasted() {
+    let objects = format!("---\n{}", WIDGET.replace("mood", "phase"));
+    let output = health(&["--explain"], &objects);
+    assert_eq!(output.code, 1);
+    assert_contains(&output.stdout, "Widget w is Failed: phase is Crashed\n  Decided by the general judge, from:\n");
+    assert_contains(&output.stdout, "    status.phase -> an error that a retry may fix (decides)");
+    let rule = output.stdout.split_once("rollcall.yaml:\n").unwrap().1;
+    assert_contains(&with_rules(rule, &objects).stdout, "Failed");
+    assert_eq!(with_rules(&rule.replace("Ready", "Crashed").replace("failed:", "message:"), &objects).code, 0);
+
+    let json: Value = health(&["--explain", "-o", "json"], &objects).stdout.parse().unwrap();
+    assert_eq!(json[0]["explanation"]["decidedBy"], "GeneralJudge");
+    assert_eq!(json[0]["explanation"]["rule"]["failed"], "status.phase == 'Crashed'");
+}
+
 #[test]
 fn bad_input_is_named_and_exits_with_2() {
     for (output, complaint) in [

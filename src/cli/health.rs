@@ -1,21 +1,24 @@
 //! `rollcall health`
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, input, output, show};
-use crate::health::{Context, Health, Judge, Rule};
+use crate::health::{Context, CrdHints, Explanation, Health, Judge, Rule};
 use crate::manifest::{self, Object, Problem};
 
 /// Judge the health of the objects in a file, offline
 ///
+/// CustomResourceDefinitions in the input help to judge their kinds.
 /// Exits with 0 if all of them are Current, and with 1 if not.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   kubectl get deployments,certificates -o yaml | rollcall health -f -
+  rollcall health -f database.yaml -f crds.yaml --explain
   rollcall health -f database.yaml --rules rollcall.yaml -o json")]
 pub(super) struct Args {
     /// A YAML or JSON file, a folder, or - for standard input
@@ -30,6 +33,9 @@ pub(super) struct Args {
     /// Do without the rules that ship with Rollcall
     #[arg(long)]
     no_shipped_rules: bool,
+    /// Say how each verdict came about, and print a rule to start from
+    #[arg(long)]
+    explain: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -48,6 +54,8 @@ struct Row<'a> {
     health: Health,
     reason: String,
     message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explanation: Option<Explanation>,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
@@ -57,9 +65,19 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     }
     let context = Context::at(jiff::Timestamp::now());
     let manifests = input::read_manifests(&args.files)?;
-    let rows: Vec<_> = (manifests.iter().map(|manifest| &manifest.object))
+    let objects = manifests.iter().map(|manifest| &manifest.object);
+    let crds: Vec<_> = objects.clone().filter(|object| object.group_kind().is_crd()).collect();
+    let mut hints_by_kind = HashMap::new();
+    let rows: Vec<_> = objects
         .map(|object| {
-            let verdict = judge.judge(object, &context);
+            let hints = (hints_by_kind.entry((object.api_version(), object.kind())))
+                .or_insert_with(|| CrdHints::for_object(object, crds.iter().copied()))
+                .as_ref();
+            let explanation = args.explain.then(|| judge.explain(object, &context, hints));
+            let verdict = match &explanation {
+                Some(explanation) => explanation.verdict.clone(),
+                None => judge.judge_with_crd(object, &context, hints),
+            };
             Row {
                 api_version: object.api_version(),
                 kind: object.kind(),
@@ -68,10 +86,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
                 health: verdict.health,
                 reason: verdict.reason,
                 message: verdict.message,
+                explanation,
             }
         })
         .collect();
     output::print(&match args.output {
+        Format::Table if args.explain => rows.iter().map(explained).collect::<Vec<_>>().join("\n"),
         Format::Table => table(&rows),
         Format::Json => serde_json::to_string_pretty(&rows)? + "\n",
     })?;
@@ -92,13 +112,30 @@ fn read_rules(path: &Path) -> anyhow::Result<Vec<Rule>> {
     Ok(rules)
 }
 
-fn table(rows: &[Row]) -> String {
-    let cells = |row: &Row| {
-        let name = match (row.namespace, row.name) {
+impl Row<'_> {
+    fn full_name(&self) -> String {
+        match (self.namespace, self.name) {
             ("", "") => "-".to_owned(),
             ("", name) => name.to_owned(),
             (namespace, name) => format!("{namespace}/{name}"),
-        };
+        }
+    }
+}
+
+/// An explanation as lines that are indented and safe for a terminal.
+pub(super) fn explanation_text(explanation: &Explanation) -> String {
+    explanation.to_string().lines().map(|line| format!("  {}\n", show::cell(line))).collect()
+}
+
+fn explained(row: &Row) -> String {
+    let why = if row.message.is_empty() { String::new() } else { format!(": {}", row.message) };
+    let title = show::cell(&format!("{} {} is {}{why}", row.kind, row.full_name(), row.health));
+    format!("{title}\n{}", row.explanation.as_ref().map(explanation_text).unwrap_or_default())
+}
+
+fn table(rows: &[Row]) -> String {
+    let cells = |row: &Row| {
+        let name = row.full_name();
         ([row.kind, &name, &row.health.to_string(), &row.reason].map(show::cell).into(), show::cell(&row.message))
     };
     show::grid(&["KIND", "NAME", "HEALTH", "REASON"], &rows.iter().map(cells).collect::<Vec<_>>(), output::width())

@@ -17,7 +17,7 @@ pub(super) struct Condition<'a> {
 
 impl<'a> Condition<'a> {
     fn read(type_: &'a str, fields: &'a Value) -> Self {
-        let status = truth(if fields.is_object() { &fields["status"] } else { fields });
+        let status = truth(if fields.is_object() { fields.get("status").unwrap_or(&fields["state"]) } else { fields });
         Self { type_, status, reason: text(&fields["reason"]), message: text(&fields["message"]), fields }
     }
 
@@ -41,6 +41,10 @@ impl<'a> Condition<'a> {
         self.status == Some(true)
     }
 
+    pub fn status_text(&self) -> &'static str {
+        self.status.map_or("Unknown", |holds| if holds { "True" } else { "False" })
+    }
+
     pub fn observed_generation(&self) -> Option<i64> {
         integer(&self.fields["observedGeneration"])
     }
@@ -56,7 +60,7 @@ impl<'a> Condition<'a> {
             (_, Some(true)) => self.type_.to_owned(),
             _ => format!("Not{}", self.type_),
         };
-        let status = self.status.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+        let status = self.status_text();
         match (self.message, self.reason) {
             ("", "") => Verdict::new(health, reason, format!("{} is {status}", self.type_)),
             ("", why) => Verdict::new(health, reason, format!("{} is {status}: {why}", self.type_)),

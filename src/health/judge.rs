@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Health, Rule, Verdict, builtin, general, generation, shipped};
+use super::{CrdHints, Health, Rule, Verdict, builtin, general, generation, shipped};
 use crate::manifest::{GroupKind, Object, policy};
 
 /// What a verdict depends on besides the object.
@@ -57,6 +57,17 @@ struct Check {
     judge: Arc<dyn Fn(&Value) -> Verdict + Send + Sync>,
 }
 
+/// Who gave a verdict.
+pub(super) enum Decider<'a> {
+    Deletion,
+    Annotation,
+    Check,
+    PackageRule(&'a Rule),
+    BuiltIn,
+    ShippedRule(&'a Rule),
+    GeneralJudge,
+}
+
 impl fmt::Debug for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Check({})", self.kind)
@@ -91,24 +102,33 @@ impl Judge {
 
     /// The verdict on an object. Any JSON value gets one.
     pub fn judge(&self, object: &Value, context: &Context) -> Verdict {
+        self.judge_with_crd(object, context, None)
+    }
+
+    /// Like [`Self::judge`], with what the kind's CRD says. `context.declares_status` wins if it is set.
+    pub(crate) fn judge_with_crd(&self, object: &Value, context: &Context, crd: Option<&CrdHints>) -> Verdict {
+        self.decide(object, context, crd).1
+    }
+
+    pub(super) fn decide(&self, object: &Value, context: &Context, crd: Option<&CrdHints>) -> (Decider<'_>, Verdict) {
         if object.is_terminating() {
-            return terminating(object);
+            return (Decider::Deletion, terminating(object));
         }
         if object.annotation(policy::HEALTH) == Some("exists") {
-            return Verdict::current();
+            return (Decider::Annotation, Verdict::current());
         }
         if let Some(check) = self.checks.iter().rfind(|check| object.is(&check.kind.group, &check.kind.kind)) {
-            return generation::lag(object).unwrap_or_else(|| (check.judge)(object));
+            return (Decider::Check, generation::lag(object).unwrap_or_else(|| (check.judge)(object)));
         }
         if let Some(rule) = self.rules.iter().find(|rule| rule.covers(object)) {
-            return rule.judge(object);
+            return (Decider::PackageRule(rule), rule.judge(object));
         }
         if let Some(verdict) = builtin::judge(object, context) {
-            return verdict;
+            return (Decider::BuiltIn, verdict);
         }
         match (!self.skips_shipped_rules).then(|| shipped::rule_for(object)).flatten() {
-            Some(rule) => rule.judge(object),
-            None => general::judge(object, context),
+            Some(rule) => (Decider::ShippedRule(rule), rule.judge(object)),
+            None => (Decider::GeneralJudge, general::judge(object, context, crd)),
         }
     }
 }

@@ -25,6 +25,8 @@
 mod builtin;
 pub(crate) mod cause;
 mod condition;
+mod crd;
+mod explanation;
 mod expression;
 mod general;
 mod generation;
@@ -36,6 +38,8 @@ mod shipped;
 mod tests;
 mod verdict;
 
+pub(crate) use crd::CrdHints;
+pub(crate) use explanation::Explanation;
 pub use expression::{Error, Expression};
 pub(crate) use generation::is_behind;
 pub use judge::{Context, Judge, judge};

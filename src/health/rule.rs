@@ -70,25 +70,34 @@ impl Rule {
         covers(&self.api_version, &self.kind, object)
     }
 
-    pub(super) fn judge(&self, object: &Value) -> Verdict {
-        if let Some(stale) = generation::lag(object) {
-            return stale;
-        }
+    /// This rule for just the object's kind, without wildcards.
+    pub(super) fn only_for(&self, object: &Value) -> Self {
+        Self { api_version: object.api_version().to_owned(), kind: object.kind().to_owned(), ..self.clone() }
+    }
+
+    /// The expressions in the order that they are tried, each with its field and the health that it stands for.
+    pub(super) fn steps(&self) -> impl Iterator<Item = (&'static str, &Expression, Health)> {
         let steps = [
             ("inProgress", self.in_progress.as_ref(), Health::InProgress),
             ("failed", self.failed.as_ref(), Health::Failed),
             ("current", Some(&self.current), Health::Current),
         ];
-        for (field, expression, health) in steps {
-            let Some(expression) = expression else { continue };
-            let complaint = match expression.evaluate(object) {
+        steps.into_iter().filter_map(|(field, expression, health)| Some((field, expression?, health)))
+    }
+
+    pub(super) fn judge(&self, object: &Value) -> Verdict {
+        if let Some(stale) = generation::lag(object) {
+            return stale;
+        }
+        for (field, expression, health) in self.steps() {
+            let problem = match expression.evaluate(object) {
                 Ok(None | Some(Value::Bool(false))) => continue,
                 Ok(Some(Value::Bool(true))) if health == Health::Current => return Verdict::current(),
                 Ok(Some(Value::Bool(true))) => return self.explain(object, health, field, expression, "true"),
                 Ok(Some(_)) => "it gives neither true nor false".to_owned(),
                 Err(error) => error.to_string(),
             };
-            let message = format!("the health rule's `{field}` cannot be evaluated: {complaint}");
+            let message = format!("the health rule's `{field}` cannot be evaluated: {problem}");
             return Verdict::new(Health::Unknown, "HealthRuleError", message);
         }
         if is_blank(&object["status"]) && self.current.source().contains("status") {
@@ -99,8 +108,8 @@ impl Rule {
 
     /// In the rule's words if it has any, else in the object's, else by quoting the expression that decided.
     fn explain(&self, object: &Value, health: Health, field: &str, expression: &Expression, outcome: &str) -> Verdict {
-        let (reason, message) = match general::complaint(object) {
-            Some(complaint) => complaint,
+        let (reason, message) = match general::problem(object) {
+            Some(problem) => problem,
             None => (health.to_string(), format!("the health rule's `{field}` is {outcome}: {}", expression.source())),
         };
         match self.message.as_ref().and_then(|message| message.evaluate(object).ok().flatten()) {

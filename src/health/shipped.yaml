@@ -1,6 +1,6 @@
 # The rules that come with Rollcall, in the form of rollcall.yaml. The first that covers a kind counts.
 # A kind is here only where the general judge is not enough. `failed` takes effect at once, so it names only
-# what the operator will not mend by itself.
+# what the operator will not fix by itself.
 health:
   # cert-manager. Ready stays False both while a certificate is issued and after that failed.
   - apiVersion: cert-manager.io/v1

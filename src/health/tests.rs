@@ -285,7 +285,7 @@ fn a_name_that_could_only_read_as_absent_is_refused() {
     }
 }
 
-fn any_status() -> impl Strategy<Value = Value> {
+pub(super) fn any_status() -> impl Strategy<Value = Value> {
     let known = |words: &'static str| prop::sample::select(words.split(' ').collect::<Vec<_>>()).prop_map(String::from);
     let key = known(
         "conditions type status reason message phase state replicas readyReplicas desiredNumberScheduled error parents listeners containerStatuses waiting lastTransitionTime partition succeeded",

@@ -3,6 +3,8 @@
 use rollcall::health::{Context, Health, Judge, judge};
 use serde_json::Value;
 
+use crate::support::command::{rollcall, run};
+
 const NOW: &str = "2027-01-01T00:00:00Z";
 
 /// Percentages of false ready, false alarm, false failure and agreement.
@@ -39,13 +41,32 @@ fn assert_scores(title: &str, judge: &Judge, limits: [f64; 4]) {
 #[test]
 #[ignore = "needs the corpus"]
 fn argo_cd_cases_with_shipped_rules() {
-    assert_scores("Rollcall", &Judge::default(), [5.0, 3.0, 3.0, 90.0]);
+    assert_scores("Rollcall", &Judge::default(), [3.5, 2.6, 1.2, 93.0]);
 }
 
 #[test]
 #[ignore = "needs the corpus"]
 fn argo_cd_cases_without_shipped_rules() {
-    assert_scores("Rollcall without shipped rules", &Judge::default().without_shipped_rules(), [14.0, 6.0, 4.0, 82.0]);
+    assert_scores("Rollcall without shipped rules", &Judge::default().without_shipped_rules(), [9.5, 4.2, 1.4, 88.0]);
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn every_printed_rule_gives_its_object_the_same_health() {
+    let cases = [super::cases("health/argo-cd.jsonl"), super::cases("health/kstatus.jsonl")].concat();
+    let objects: String = cases.iter().map(|case| format!("---\n{}\n", case["object"])).collect();
+    for flags in [&[][..], &["--no-shipped-rules"]] {
+        let output = run(rollcall(&["health", "-f", "-", "--explain", "-o", "json"]).args(flags), &objects);
+        let rows: Vec<Value> = serde_json::from_str(&output.stdout).unwrap();
+        assert_eq!(rows.len(), cases.len());
+        for (case, row) in cases.iter().zip(&rows).filter(|(_, row)| row["health"] != "Terminating") {
+            let rule = serde_json::from_value(row["explanation"]["rule"].clone()).unwrap_or_else(|_| panic!("{row}"));
+            let health =
+                Judge::with_rules(vec![rule]).judge(&case["object"], &Context::at(NOW.parse().unwrap())).health;
+            let is_now_understood = row["health"] == "Unknown" && health == Health::InProgress;
+            assert!(row["health"] == health.to_string() || is_now_understood, "{}: {health}: {row}", case["id"]);
+        }
+    }
 }
 
 /// Checks the scoring itself.

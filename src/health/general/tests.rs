@@ -1,4 +1,4 @@
-use super::words::{Tone, Words};
+use super::words::{Meaning, Words};
 use crate::health::Health::{self, *};
 use crate::health::tests::{now, object};
 use crate::health::{Context, Judge, Verdict, judge};
@@ -8,7 +8,7 @@ fn widget(status: &str) -> Verdict {
 }
 
 /// Conditions written `Type=Status/Reason/message`, separated by semicolons.
-fn conditions(short: &str) -> String {
+pub(super) fn conditions(short: &str) -> String {
     let each = short.split("; ").map(|condition| {
         let mut parts = condition.splitn(4, ['=', '/']).chain([""; 4]);
         let fields =
@@ -19,21 +19,27 @@ fn conditions(short: &str) -> String {
 }
 
 #[test]
-fn words_have_tones() {
-    for (tone, texts) in [
-        (Some(Tone::Well), "Running|HEALTHY|in-sync|UpgradeComplete|Cluster in healthy state|NoErrors|not degraded"),
-        (Some(Tone::Busy), "Provisioning|IN_PROGRESS|NotYetReady|WaitingForMissingSecret|RetryAfterError|Failover"),
-        (Some(Tone::Unwell), "NotReady|NoPodReady|OutOfSync|yellow|Unavailable"),
-        (Some(Tone::Idle), "Paused|stopped"),
+fn words_have_meanings() {
+    for (meaning, texts) in [
         (
-            Some(Tone::Troubled),
+            Some(Meaning::Healthy),
+            "Running|HEALTHY|in-sync|UpgradeComplete|Cluster in healthy state|NoErrors|not degraded",
+        ),
+        (
+            Some(Meaning::Progressing),
+            "Provisioning|IN_PROGRESS|NotYetReady|WaitingForMissingSecret|RetryAfterError|Failover",
+        ),
+        (Some(Meaning::NotReady), "NotReady|NoPodReady|OutOfSync|yellow|Unavailable"),
+        (Some(Meaning::Idle), "Paused|stopped"),
+        (
+            Some(Meaning::Error),
             "CreateFailed|ErrGetKeyPair|SecretNotFound|could not connect|can't connect|red|TLSError",
         ),
-        (Some(Tone::Broken), "InvalidSpec|Rejected|ACK.Terminal"),
+        (Some(Meaning::Fatal), "InvalidSpec|Rejected|ACK.Terminal"),
         (None, "Monitoring|Blue|"),
     ] {
         for text in texts.split('|') {
-            assert_eq!(Words::of(text).tone(), tone, "{text}");
+            assert_eq!(Words::of(text).meaning(), meaning, "{text}");
         }
     }
 }
@@ -113,7 +119,7 @@ fn fields_are_read_by_their_names() {
         ("{state: LimitReached}", Unknown, "state is LimitReached"),
         ("{phase: Purple}", Unknown, "phase is Purple, which is not understood"),
         ("{observedGeneration: 7bcdbf7bd9, url: u}", Current, ""),
-        ("{observedGeneration: 2, conditions: []}", Current, ""),
+        ("{observedGeneration: 2, conditions: []}", InProgress, "its controller has set no conditions yet"),
     ] {
         let verdict = widget(status);
         assert!(
@@ -127,6 +133,7 @@ fn fields_are_read_by_their_names() {
 fn the_kind_and_the_spec_say_what_is_meant_to_happen() {
     let health = |kind: &str, fields| judge(&object(&format!("example.com/v1 {kind}"), fields), now()).health;
     assert_eq!(health("TrainingJob", "status: {phase: Running}"), InProgress);
+    assert_eq!(health("TrainingJob", "status: {conditions: [{type: Created, status: 'True'}]}"), InProgress);
     assert_eq!(health("ScheduledBackup", "status: {phase: Active}"), Current);
     assert_eq!(health("Widget", "spec: {paused: true}, status: {phase: Paused}"), Current);
     assert_eq!(
@@ -164,7 +171,7 @@ fn an_old_report_is_stale_whatever_it_says() {
 }
 
 #[test]
-fn an_error_that_may_mend_is_a_failure_only_after_a_while() {
+fn an_error_that_a_retry_may_fix_is_a_failure_only_after_a_while() {
     let fresh = |reason| {
         let ready =
             format!("{{type: Ready, status: 'False', reason: {reason}, lastTransitionTime: '2026-01-01T11:59:00Z'}}");
