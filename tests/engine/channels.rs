@@ -16,7 +16,7 @@ impl Folder {
         Self(scene.world.repository_root().join(&scene.name))
     }
 
-    /// All at once, since the controller may look at any time.
+    /// All at once, since the controller may read at any time.
     fn write(&self, path: &str, text: &str) {
         let (file, draft) = (self.0.join(path), self.0.join(".draft"));
         std::fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -52,6 +52,7 @@ fn moving_a_channel_upgrades_its_followers_and_leaves_pinned_parents_alone() {
     folder.write("stable", "manifests: [{name: app, version: 1.9.0}, {version: 1.10.0}]");
     assert_eq!(follower.upgraded_from(&status)["version"], "1.10.0");
     assert_eq!(scene.find("ConfigMap", "follower")["data"]["value"], "1.10.0");
+    scene.witness("ConfigMap", "pinned");
     assert_eq!(pinned.now(), untouched);
 
     folder.write("packages/app/2.0.0/a.yaml.tera", "{% if %}");
@@ -63,13 +64,13 @@ fn moving_a_channel_upgrades_its_followers_and_leaves_pinned_parents_alone() {
     );
     folder.write("stable", "manifests: [");
     follower.says("VersionNotFound", "channel stable cannot be read: stable:");
-    scene.barrier();
+    scene.witness("ConfigMap", "pinned");
     assert_eq!(pinned.now(), untouched);
 }
 
 #[test]
-fn a_version_is_missing_only_after_a_fresh_look() {
-    let scene = Scene::new("fresh-look");
+fn a_version_is_missing_only_after_a_fresh_fetch() {
+    let scene = Scene::new("fresh-fetch");
     let folder = Folder::new(&scene);
     folder.version("1.0.0");
     folder.write("stable", "manifests: [{version: 1.0.0}]");

@@ -13,7 +13,7 @@ fn kubectl_wait_succeeds(scene: &Scene<'_>) -> bool {
 }
 
 #[test]
-fn a_parent_installs_breaks_mends_and_goes() {
+fn a_parent_installs_breaks_recovers_and_goes() {
     let scene = Scene::new("round-trip");
     let web = deployment("web", "2", "nginx:{{ values.tag }}");
     scene.bundle(&[
@@ -194,6 +194,7 @@ fn a_bundle_is_rolled_out_only_when_every_parent_is_ready_on_it() {
     let claims = |bundle: &serde_json::Value| {
         condition(bundle, "RolledOut")["status"] == "True" && bundle["status"]["observedGeneration"] == 2
     };
+    recording.catch_up(scene.world);
     assert!(!recording.states().iter().any(claims));
 
     parents[1].set(json!({"values": {"tag": "2"}}));

@@ -134,10 +134,8 @@ fn a_settled_fleet_costs_nothing_and_neither_does_a_restart() {
         "a bundle's writes are coalesced: {}",
         of("patch", "addonbundles")
     );
-    // Touching every child gives each parent a pass, which is the chance to make a request.
-    let passes = controller.metric("rollcall_reconciles_total{result=\"done\"}") as usize;
-    scene.kubectl("label configmaps --all touched=yes");
-    controller.until_idle(passes + PARENTS);
+    // Touching every child gives each parent a reconcile, which is the chance to make a request.
+    controller.reconciles_after(PARENTS, || scene.kubectl("label configmaps --all touched=yes"));
     assert_eq!(spelt(&since(settled_at)), [""; 0]);
 
     // Nor does a restart write for a parent that is unready, whose cause it has to find again.
@@ -153,6 +151,10 @@ fn a_settled_fleet_costs_nothing_and_neither_does_a_restart() {
     let restarted = jiff::Timestamp::now();
     let controller = world.controller(&[]);
     controller.until_idle(PARENTS);
+    until("the unready parent's pods to be watched", || {
+        since(restarted).iter().any(|request| request.verb == "watch" && request.resource == "pods")
+    });
+    controller.reconciles_after(PARENTS, || scene.kubectl("label configmaps --all touched=again --overwrite"));
     scene.barrier();
     let concerns_us =
         |request: &Request| is_write(request) && (request.namespace == "settled" || request.name == "settled");

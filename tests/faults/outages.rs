@@ -52,6 +52,8 @@ fn a_restart_of_the_api_server_costs_no_write_and_stops_nothing() {
 
     RUNTIME.block_on(world.sandbox.restart_api_server()).unwrap();
     scene.barrier();
+    // A change that needs no repair. Only a Deployment watch that is open again can deliver it.
+    controller.reconciles_after(1, || scene.kubectl("label deployment web touched=yes"));
     assert_eq!(parent.now()["metadata"], before.0["metadata"]);
     assert!(!scene.requests().iter().any(|request| request.received > before.1 && is_write(request)));
 

@@ -196,7 +196,7 @@ impl<'a> User<'a> {
         self.send("decoy", "POST", &self.scene.path("ConfigMap", ""), &decoy);
     }
 
-    /// Waits until each parent says what its spec deserves, then mends those that cannot be Ready. Returns them all.
+    /// Waits until each parent says what its spec deserves, then fixes those that cannot be Ready. Returns them all.
     fn converge(&mut self) -> Vec<Value> {
         let mut converged = Vec::new();
         for index in 0..PARENTS {

@@ -24,7 +24,7 @@ fn a_throttled_request_waits_as_long_as_it_is_told_and_is_no_failure() {
 }
 
 #[test]
-fn a_passing_error_is_shown_and_retried_ever_more_slowly() {
+fn a_transient_error_is_shown_and_retried_ever_more_slowly() {
     let rig = Rig::new("failing");
     let applies = rig.inject("PATCH", &["/failing/configmaps/a"], Fault::Status(500), usize::MAX);
     rig.scene.bundle(&[("a.yaml", &config_map("a", "1")), ("b.yaml", &config_map("b", "1"))]);

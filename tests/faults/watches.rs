@@ -1,11 +1,16 @@
-//! Watches that expire, break or lag.
+//! Watches that expire, break or lag. The tests in src/cluster/watch.rs cover the exact delays, and silence.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Rig;
 use crate::support::parent::{Parent, condition};
 use crate::support::proxy::Fault;
 use crate::support::scene::{config_map, deployment};
+use crate::support::world::eventually;
+
+/// In the URL of a watch of children, and not in that of a watch for `valuesFrom`.
+const CHILDREN: &str = "labelSelector=applyset";
 
 /// A ConfigMap `a`, a Secret that holds `values.text`, and while `values.extra` is true a ConfigMap `extra`.
 fn install(rig: &Rig) -> Parent<'static> {
@@ -22,6 +27,48 @@ fn was_ready_at(parent: &Parent<'_>, generation: i64) -> bool {
         |state: &Value| state["status"]["observedGeneration"] == generation && state["status"]["healthy"] == true;
     parent.now();
     parent.history().iter().any(claims)
+}
+
+/// The verbs of the controller's listings and watches of ConfigMaps since `start`, once a watch has opened.
+fn reads_since(rig: &Rig, start: Timestamp) -> Vec<String> {
+    eventually("a watch in the audit log", || {
+        let mut reads = rig.scene.world.requests();
+        reads.retain(|read| read.received > start && read.resource == "configmaps" && read.uri.contains(CHILDREN));
+        reads.sort_by_key(|read| read.received);
+        (reads.last()?.verb == "watch").then(|| reads.into_iter().map(|read| read.verb).collect())
+    })
+}
+
+#[test]
+fn a_watch_that_is_cut_resumes_where_it_was_with_no_listing() {
+    let rig = Rig::new("resumed");
+    let parent = install(&rig);
+    rig.proxy.hold_watches_of("configmaps");
+    rig.scene.delete("ConfigMap", "a");
+    let cut = Timestamp::now();
+    rig.proxy.cut_watches();
+    rig.proxy.hold_watches(false);
+
+    // The deletion was lost with the connection, so the repair shows that the new one began before it.
+    rig.scene.find("ConfigMap", "a");
+    parent.set(json!({"values": {"text": "second"}}));
+    parent.ready();
+    assert_eq!(reads_since(&rig, cut), ["watch"]);
+}
+
+#[test]
+fn a_watch_that_cannot_resume_backs_off_and_lists_once_it_opens() {
+    let rig = Rig::new("relisted");
+    let parent = install(&rig);
+    let attempts = rig.inject("GET", &["/api/v1/configmaps?", CHILDREN, "watch=true"], Fault::Status(500), 3);
+    let cut = Timestamp::now();
+    rig.proxy.cut_watches();
+    attempts.until(5);
+
+    parent.set(json!({"values": {"text": "second"}}));
+    parent.ready();
+    assert!(matches!(attempts.gaps()[..], [(150..), (300..), (600..), _]), "{:?}", attempts.gaps());
+    assert_eq!(reads_since(&rig, cut), ["watch", "list", "watch"]);
 }
 
 #[test]
@@ -48,10 +95,11 @@ fn ready_is_not_newly_claimed_while_a_watch_is_broken() {
     for (name, fault) in [("watch-cut", Fault::CutBefore), ("watch-throttled", Fault::Status(429))] {
         let rig = Rig::new(name);
         let parent = install(&rig);
-        let attempts = rig.inject("GET", &["/api/v1/configmaps?"], fault, usize::MAX);
+        let attempts = rig.inject("GET", &["/api/v1/configmaps?", CHILDREN], fault, usize::MAX);
         rig.proxy.cut_watches();
         attempts.until(2);
         rig.scene.delete("ConfigMap", "a");
+        rig.scene.witness("Secret", "s");
         assert_eq!(condition(&parent.now(), "Ready")["status"], "True", "what was claimed before stands");
 
         let generation = parent.set(json!({"values": {"text": "second"}}));

@@ -67,8 +67,8 @@ fn a_bundle_in_use_is_held_and_one_that_has_gone_holds_nothing_up() {
         let parent = scene.installed(&config_map("a", "1"), json!({}));
         until("the bundle's finalizer", || scene.world.get(&path).unwrap()["metadata"]["finalizers"].is_array());
         scene.world.request("DELETE", &path, &Value::Null).unwrap();
-        scene.delete("ConfigMap", "a");
-        scene.find("ConfigMap", "a");
+        scene.bundle_reason("RolledOut", "InUse");
+        scene.witness("ConfigMap", "a");
         assert!(scene.world.get(&path).is_some());
         if forced {
             scene.world.request("PATCH", &path, &json!({"metadata": {"finalizers": null}})).unwrap();

@@ -51,9 +51,11 @@ fn drift_is_seen_in_every_shape_of_field() {
     let template = deployment("web", "0", "nginx")
         + container
         + &service("web")
+        + &service("witness")
         + &object("v1", "Secret", "s", "stringData: {k: x}")
         + &object("drift.example.com/v1", "Thing", "t", "spec: {deep: {list: [1, 2], flag: false}}");
     let parent = scene.installed(&template, json!({}));
+    scene.witness("Service", "witness");
     assert_eq!(scene.writes_to("web"), 2);
 
     let replace = |path: &str| format!(r#"--type=json -p [{{"op":"replace","path":"{path}","value":81}}]"#);
@@ -98,6 +100,7 @@ fn replicas_are_yielded_to_an_autoscaler_with_no_dip() {
         parent.set(json!({"values": values}));
         parent.ready();
     }
+    recording.catch_up(scene.world);
     let mut counts: Vec<Value> = recording.states().iter().map(|web| web["spec"]["replicas"].clone()).collect();
     counts.dedup();
     assert_eq!(counts, [1, 3]);
@@ -128,14 +131,16 @@ fn an_injected_ca_bundle_and_aggregated_rules_cause_no_write() {
     let part = "  labels: {part: drift-yields}\nrules: [{apiGroups: [''], resources: [pods], verbs: [get]}]";
     let whole = "aggregationRule: {clusterRoleSelectors: [{matchLabels: {part: drift-yields}}]}\nrules: []";
     let hook = object("admissionregistration.k8s.io/v1", HOOK, "drift-hook", hook);
-    scene.template(&(hook + &role("drift-part", part) + &role("drift-whole", whole)));
+    let witnesses = object("admissionregistration.k8s.io/v1", HOOK, "drift-witness", "") + &role("drift-witness", "");
+    scene.template(&(hook + &role("drift-part", part) + &role("drift-whole", whole) + &witnesses));
     let parent = scene.cluster_release(json!({"values": {"timeout": 1}}));
     parent.ready();
     scene.find_where("ClusterRole", "drift-whole", |role| role["rules"][0]["verbs"] == json!(["get"]));
 
     let inject = r#"{"webhooks":[{"name":"a.example.com","clientConfig":{"caBundle":"cmVhbA=="}}]}"#;
     scene.kubectl(&format!("patch {HOOK} drift-hook --field-manager=injector -p {inject}"));
-    scene.barrier();
+    scene.witness(HOOK, "drift-witness");
+    scene.witness("ClusterRole", "drift-witness");
     parent.set(json!({"values": {"timeout": 2}}));
     parent.ready();
     let hook = &scene.find(HOOK, "drift-hook")["webhooks"][0];

@@ -64,7 +64,7 @@ fn a_crd_its_resources_and_their_webhook_work_in_one_package() {
 }
 
 #[test]
-fn a_dead_webhook_does_not_block_the_change_that_mends_or_removes_it() {
+fn a_dead_webhook_does_not_block_the_change_that_fixes_or_removes_it() {
     let scene = Scene::new("dead-hook");
     let hook = "webhooks:
 - {name: a.example.com, sideEffects: None, admissionReviewVersions: [v1], failurePolicy: '{{ values.policy }}',
@@ -74,7 +74,7 @@ fn a_dead_webhook_does_not_block_the_change_that_mends_or_removes_it() {
     scene.template(&(config_map("a", "{{ values.text }}") + &droppable(&annotated(&hook, "rollcall.dev/wave: '1'"))));
     let parent = scene.cluster_release(json!({"commonLabels": {"by": "dead-hook"}}));
     let probe = scene.path("ConfigMap", "a?dryRun=All");
-    for fix in [json!({"text": "mended", "policy": "Ignore"}), json!({"text": "removed", "drop": true})] {
+    for fix in [json!({"text": "fixed", "policy": "Ignore"}), json!({"text": "removed", "drop": true})] {
         parent.set(json!({"values": {"text": "first", "policy": "Fail"}}));
         parent.ready();
         crate::support::world::until("the webhook", || scene.world.request("PATCH", &probe, &json!({})).is_err());
@@ -102,9 +102,9 @@ fn a_dependency_holds_back_changes_but_not_repairs() {
 
     base.set(json!({"values": null}));
     base.says("RenderFailed", "");
-    scene.delete("ConfigMap", "app");
+    scene.witness("ConfigMap", "app");
     scene.until_value("app", "first");
-    parent.ready();
+    assert_eq!(parent.now()["status"]["healthy"], true);
     parent.set(json!({"values": {"text": "second"}}));
     parent.says("DependencyNotReady", "which is not Ready");
     assert_eq!(scene.value("app"), "first");

@@ -6,7 +6,7 @@ use super::*;
 use crate::support::command::assert_contains;
 use crate::support::proxy::Fault;
 use crate::support::scene::{annotated, config_map, deployment, open_crd};
-use crate::support::world::{Controller, World, until};
+use crate::support::world::{Controller, World};
 
 #[test]
 fn nothing_is_pruned_until_the_new_set_is_applied() {
@@ -51,6 +51,8 @@ fn what_only_carries_our_marks_is_never_deleted() {
     let marks = &scene.find("ConfigMap", "a")["metadata"];
     let copy = json!({"metadata": {"name": "copy", "labels": marks["labels"], "annotations": marks["annotations"]}});
     scene.world.request("POST", &scene.path("ConfigMap", ""), &copy).unwrap();
+    scene.witness("ConfigMap", "a");
+    scene.witness("Endpoints", "own");
 
     parent.set(json!({"values": {"drop": true}}));
     parent.ready();
@@ -75,12 +77,10 @@ eventTime: '2026-01-01T00:00:00.000000Z'\nreportingInstance: t\naction: A\nreaso
     };
     let uids = || [("HorizontalPodAutoscaler", "h"), ("Event", "e")].map(|(kind, name)| uid(&scene.find(kind, name)));
     let parent = scene.installed(&package("autoscaling/v1", "v1", "involvedObject", "reportingComponent"), json!({}));
-    let (status, before, path) = (parent.ready(), uids(), parent.path.clone());
+    let (status, before) = (parent.ready(), uids());
 
     scene.template(&package("autoscaling/v2", "events.k8s.io/v1", "regarding", "reportingController"));
-    // The status lists a child of another group as a new one, so the history is checked from there on.
-    until("the upgrade", || scene.world.get(&path).unwrap()["status"]["revision"] != status["revision"]);
-    assert_eq!(Parent::follow(scene.world, path.trim_end_matches("/app"), "app").ready()["summary"], "2/2");
+    assert_eq!(parent.upgraded_from(&status)["summary"], "2/2");
     assert_eq!(uids(), before);
     assert!(!scene.requests().iter().any(|request| request.verb == "delete"));
 }

@@ -19,7 +19,10 @@ fn a_controller_catches_up_with_all_that_it_missed() {
         drifted.installed(&(web.clone() + &late), json!({})),
         restored.installed(&(web.clone() + &config_map("a", "1") + &droppable(&config_map("b", "1"))), json!({})),
         deleted.installed(&(config_map("a", "1") + &service("web")), json!({})),
-        quiet.installed(&(web + &service("web") + &claim("data", "ReadWriteOnce")), json!({})),
+        quiet.installed(
+            &(web + &service("web") + &claim("data", "ReadWriteOnce") + &config_map("witness", "1")),
+            json!({}),
+        ),
     ];
     let pods = restored.pod_uids();
     drop(controller);
@@ -50,8 +53,8 @@ fn a_controller_catches_up_with_all_that_it_missed() {
     assert_eq!((restored.pod_uids(), restored.get("ConfigMap", "b")), (pods, None));
     parents[2].until_gone();
     assert_eq!((deleted.get("ConfigMap", "a"), deleted.get("Service", "web")), (None, None));
-    quiet.barrier();
-    let writes =
-        Vec::from_iter(quiet.requests().into_iter().filter(|made| is_write(made) && made.received > restarted));
+    quiet.witness("ConfigMap", "witness");
+    let mut writes = quiet.requests();
+    writes.retain(|made| is_write(made) && made.received > restarted && made.name != "witness");
     assert!(writes.is_empty(), "{writes:?}");
 }

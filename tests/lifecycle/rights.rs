@@ -74,6 +74,7 @@ fn a_tenant_is_confined_and_each_refusal_names_the_way_out() {
 #[test]
 fn a_forged_parent_touches_and_reveals_nothing() {
     let (scene, other) = (Scene::new("forging"), Scene::new("forging-victim"));
+    scene.forges_statuses();
     let victim = other.installed(&object("v1", "Secret", "private", ""), json!({})).now();
     scene.apply(&config_map("theirs", "theirs"));
     let parent = scene.installed(&config_map("{{ values.name }}", "1"), json!({"values": {"name": "a"}}));
@@ -123,6 +124,7 @@ fn marks_planted_in_another_namespace_do_not_hold_a_parent_up() {
         .world
         .try_kubectl("-n planted-by apply --server-side --field-manager=rollcall -f -", &planted.to_string())
         .success();
+    scene.witness("ConfigMap", "a");
 
     parent.set(json!({"values": {"text": "2"}}));
     assert_eq!(parent.ready()["summary"], "1/1");

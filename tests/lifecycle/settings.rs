@@ -45,10 +45,12 @@ fn ignored_fields_are_set_once_and_common_labels_stay_out_of_selectors() {
 #[test]
 fn an_ignored_object_is_not_applied_pruned_or_deleted() {
     let scene = Scene::new("ignored");
-    let template = config_map("a", "{{ values.text }}") + &droppable(&config_map("b", "1"));
+    let template =
+        config_map("a", "{{ values.text }}") + &config_map("witness", "1") + &droppable(&config_map("b", "1"));
     let parent = scene.installed(&template, json!({"values": {"text": "first"}}));
     scene.kubectl("annotate configmap a b addons.k8s.io/ignore=true");
     scene.set_value("a", "edited");
+    scene.witness("ConfigMap", "witness");
     parent.set(json!({"values": {"text": "second", "drop": true}}));
     parent.ready();
     assert_eq!([scene.value("a"), scene.value("b")], ["edited", "1"]);

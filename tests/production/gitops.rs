@@ -68,7 +68,7 @@ fn assert_no_drift(world: &World, text: &str) {
 #[test]
 fn a_kind_its_bundle_and_its_parent_arrive_in_any_order() {
     let scene = Scene::new("any-order");
-    let world = scene.world;
+    let (world, mut expected) = (scene.world, Vec::new());
     for (name, order, crd_writes) in [
         ("First", ["crd", "parent", "bundle"], vec![]),
         ("Second", ["crd", "bundle", "parent"], vec![]),
@@ -99,8 +99,16 @@ fn a_kind_its_bundle_and_its_parent_arrive_in_any_order() {
         assert_no_drift(world, &kind.parent);
         assert_no_drift(world, &kind.bundle);
         assert_eq!(sync(world, &kind.crd)["metadata"]["generation"], 1);
+        expected.push((crd_name, crd_writes));
+    }
+
+    // CRDs share a watch, so a controller that serves one more kind has seen every change to the others.
+    let witness = Kind::new("Fifth", "any-order");
+    sync(world, &witness.bundle);
+    witness.create(world).ready();
+    for (crd_name, crd_writes) in expected {
         let writes = world.requests().into_iter().filter(|request| is_write(request) && request.name == crd_name);
-        assert_eq!(Vec::from_iter(writes.map(|write| write.verb)), crd_writes, "{name}");
+        assert_eq!(Vec::from_iter(writes.map(|write| write.verb)), crd_writes, "{crd_name}");
     }
 }
 

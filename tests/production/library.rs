@@ -3,14 +3,13 @@
 #[path = "../../examples/fold.rs"]
 #[allow(dead_code, reason = "its main is not called")]
 mod fold;
-#[path = "../../examples/operator/website.rs"]
-mod website;
 
 use rollcall::controller::{Addon, Controller, Options, crd_of};
 use serde_json::json;
-use website::Website;
 
+use super::website::{self, Website};
 use crate::support::command::assert_contains;
+use crate::support::panics;
 use crate::support::parent::{Parent, is_stalled};
 use crate::support::scene::Scene;
 use crate::support::world::{RUNTIME, World};
@@ -47,6 +46,9 @@ fn the_example_operator_transforms_checks_and_judges_without_rollcalls_crds() {
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let mut options = Options::default();
     options.lease = Some(std::time::Duration::from_secs(60));
+    // No other test uses this loopback address, so the port stays free.
+    let address = std::net::TcpListener::bind("127.0.7.1:0").unwrap().local_addr().unwrap();
+    options.listen = Some(address);
     let operator = Controller::for_addon(world.client.clone(), website::addon(world.client.clone()).unwrap());
     let running = RUNTIME.spawn(operator.with_options(options).run(async { drop(stopped.await) }));
 
@@ -71,6 +73,7 @@ fn the_example_operator_transforms_checks_and_judges_without_rollcalls_crds() {
     site.delete();
     assert_eq!(scene.get("Deployment", "home"), None);
 
+    assert_eq!(panics::counted_at(&address.to_string()), Some(0));
     drop(stop);
     RUNTIME.block_on(running).unwrap().unwrap();
     let lease = world.get("/apis/coordination.k8s.io/v1/namespaces/default/leases/websites.sites.example.org").unwrap();

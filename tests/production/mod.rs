@@ -5,6 +5,8 @@ mod gitops;
 mod leader;
 mod library;
 mod shards;
+#[path = "../../examples/operator/website.rs"]
+pub mod website;
 
 use std::path::PathBuf;
 

@@ -11,7 +11,10 @@ use crate::support::world::{Controller, World, until};
 const LABEL: &str = "rollcall.dev/shard";
 
 fn shard(world: &World, name: &str, selector: &str) -> Controller {
-    Controller::start(&identity(world, name), &["--leader-elect", "--lease-duration", "60", "--selector", selector])
+    let args = ["--leader-elect", "--lease-duration", "60", "--selector", selector];
+    let shard = Controller::start(&identity(world, name), &args);
+    until("the shard to lead", || shard.metric("rollcall_leader") == 1.0);
+    shard
 }
 
 fn scene(world: &World) -> Scene<'_> {
@@ -73,8 +76,12 @@ fn shards_serve_their_own_parents_and_watch_their_own_children() {
     let [a, b] = ["a", "b"].map(|name| shard(&world, name, &format!("{LABEL}={name}")));
     let [first, second, nobodys] =
         [("first", "a"), ("second", "b"), ("nobodys", "c")].map(|(name, shard)| release(&scene, name, shard));
-    first.ready();
-    second.ready();
+    // Parents share a watch, so a shard that reports on this later change has seen the parent that is nobody's.
+    for parent in [&first, &second] {
+        parent.ready();
+        parent.set(json!({"channel": "stable"}));
+        parent.ready();
+    }
     assert_eq!(
         scene.world.get("/apis/coordination.k8s.io/v1/namespaces/default/leases").unwrap()["items"]
             .as_array()

@@ -92,9 +92,10 @@ fn serves_guestbooks(scene: &Scene, folder: &Path, source: Value, publish: impl 
         assert_eq!(follower.upgraded_from(&installed)["version"], "0.2.0");
         assert!(scene.get("ConfigMap", "new").is_some() && scene.get("ConfigMap", "old").is_none());
     }
+    pinned.witness("ConfigMap", "old");
     assert_eq!(stays.now()["status"]["revision"], installed["revision"]);
 
-    // The shared controller would otherwise go on looking at the source every second.
+    // The shared controller would otherwise go on fetching the source every second.
     followers.iter().chain([&stays]).for_each(Parent::delete);
     scene.world.kubectl(&format!("delete addonbundle {}", scene.name));
 }
@@ -187,6 +188,8 @@ fn an_outage_disturbs_no_parent_even_across_a_restart() {
     drop(controller);
     let controller = world.controller(&[]);
     controller.until_idle(2);
+    // It cannot repair without its source, so the proof that it has reconciled the parent is in the metrics.
+    controller.reconciles_after(1, || scene.kubectl("label configmap old touched=yes"));
     scene.barrier();
     assert_eq!(parent.now()["metadata"]["resourceVersion"], before["metadata"]["resourceVersion"]);
     assert!(scene.get("ConfigMap", "old").is_some() && scene.get("Deployment", "frontend").is_some());

@@ -1,6 +1,7 @@
 //! Runs programs as a user would, but never with the user's kubeconfig.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 #[derive(Debug)]
@@ -20,7 +21,12 @@ impl Output {
 }
 
 pub fn rollcall(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rollcall"));
+    isolated(Path::new(env!("CARGO_BIN_EXE_rollcall")), args)
+}
+
+/// Any build of Rollcall, cut off from the user's clusters.
+pub fn isolated(binary: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new(binary);
     command.args(args).env("KUBECONFIG", "/nonexistent/kubeconfig").env_remove("KUBERNETES_SERVICE_HOST");
     command.env("RUST_BACKTRACE", "0");
     command
@@ -34,11 +40,10 @@ pub fn run(command: &mut Command, stdin: &str) -> Output {
         scope.spawn(move || pipe.write_all(stdin.as_bytes()).is_ok());
         child.wait_with_output().unwrap()
     });
-    Output {
-        code: output.status.code().unwrap_or(-1),
-        stdout: String::from_utf8(output.stdout).unwrap(),
-        stderr: String::from_utf8(output.stderr).unwrap(),
-    }
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    // `demo` and `test --sandbox` run a controller, which survives a panic in a reconcile.
+    assert!(!stderr.lines().any(super::panics::is_rust_panic), "{command:?} panicked:\n{stderr}");
+    Output { code: output.status.code().unwrap_or(-1), stdout: String::from_utf8(output.stdout).unwrap(), stderr }
 }
 
 #[track_caller]

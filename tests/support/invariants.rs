@@ -14,7 +14,9 @@ pub fn check(history: &[Value], secrets: &[String]) {
             check_one(parent, secrets).and_then(|()| before.map_or(Ok(()), |before| check_step(before, parent)));
         if let Err(broken) = broken {
             panic!(
-                "broken invariant: {broken}\nbefore: {:#}\nafter: {:#}",
+                "{}/{} broke an invariant: {broken}\nbefore: {:#}\nafter: {:#}",
+                text(&parent["metadata"]["namespace"]),
+                text(&parent["metadata"]["name"]),
                 before.unwrap_or(&Value::Null)["status"],
                 parent["status"]
             );

@@ -24,6 +24,7 @@ pub fn resource_version(object: &Value) -> u64 {
 /// Every state of the objects at a URL from now on, oldest first. The last state of a deleted one has `gone: true`.
 pub struct Recording {
     states: Arc<Mutex<Vec<Value>>>,
+    url: String,
     task: JoinHandle<()>,
 }
 
@@ -32,12 +33,12 @@ impl Recording {
     pub fn start(world: &World, url: &str) -> Self {
         let list = world.get(url).unwrap();
         let states = Arc::new(Mutex::new(list["items"].as_array().unwrap().clone()));
-        let (client, url, recorded) = (world.client.clone(), url.to_owned(), states.clone());
+        let (client, watched, recorded) = (world.client.clone(), url.to_owned(), states.clone());
         let mut version = resource_version(&list);
         let task = RUNTIME.spawn(async move {
             loop {
                 let request =
-                    http::Request::get(format!("{url}&watch=true&resourceVersion={version}")).body(Vec::new());
+                    http::Request::get(format!("{watched}&watch=true&resourceVersion={version}")).body(Vec::new());
                 if let Ok(body) = client.request_stream(request.unwrap()).await {
                     let mut lines = std::pin::pin!(body.lines());
                     while let Some(Ok(Ok(mut event))) =
@@ -56,11 +57,36 @@ impl Recording {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         });
-        Self { states, task }
+        Self { states, url: url.to_owned(), task }
     }
 
     pub fn states(&self) -> Vec<Value> {
         self.states.lock().clone()
+    }
+
+    pub(super) fn states_where(&self, test: impl Fn(&Value) -> bool) -> Vec<Value> {
+        self.states.lock().iter().filter(|state| test(state)).cloned().collect()
+    }
+
+    /// Waits until the present state of every object that exists has been recorded.
+    #[track_caller]
+    pub fn catch_up(&self, world: &World) {
+        self.catch_up_with(world, &self.url);
+    }
+
+    /// Likewise for the objects at `url`, which must be among those that are recorded.
+    #[track_caller]
+    pub(super) fn catch_up_with(&self, world: &World, url: &str) {
+        until("the recording to catch up", || {
+            // The test may have removed the kind.
+            let Some(list) = world.get(url) else { return true };
+            let newest = list["items"].as_array().unwrap().iter().map(resource_version).max();
+            // A busy object changes again before each new listing is matched, so give this one a moment.
+            (0..50).any(|attempt| {
+                std::thread::sleep(Duration::from_millis(attempt));
+                self.states.lock().iter().map(resource_version).max() >= newest
+            })
+        });
     }
 }
 
@@ -70,6 +96,7 @@ impl Drop for Recording {
     }
 }
 
+/// When dropped, it checks the states that the test did not get to read.
 pub struct Parent<'a> {
     world: &'a World,
     pub path: String,
@@ -189,6 +216,15 @@ impl<'a> Parent<'a> {
     pub fn upgraded_from(&self, status: &Value) -> Value {
         self.until("an upgrade", |parent| parent["status"]["revision"] != status["revision"]);
         self.ready()
+    }
+}
+
+impl Drop for Parent<'_> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.recording.catch_up(self.world);
+            self.history();
+        }
     }
 }
 

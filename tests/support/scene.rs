@@ -8,9 +8,16 @@ use super::world::{World, eventually, until};
 
 pub const API: &str = "/apis/rollcall.dev/v1alpha1";
 
+/// When dropped, it fails the test if one of its releases broke an invariant or made the shared controller panic.
 pub struct Scene<'a> {
     pub world: &'a World,
     pub name: String,
+}
+
+impl Drop for Scene<'_> {
+    fn drop(&mut self) {
+        self.world.checks.end_scene(self.world, &self.name);
+    }
 }
 
 impl Scene<'static> {
@@ -23,6 +30,7 @@ impl Scene<'static> {
 impl<'a> Scene<'a> {
     pub fn within(world: &'a World, name: &str) -> Self {
         world.request("POST", "/api/v1/namespaces", &json!({"metadata": {"name": name}})).unwrap();
+        world.checks.start_scene(name);
         let scene = Self { world, name: name.to_owned() };
         scene.find("ServiceAccount", "default");
         scene
@@ -150,8 +158,27 @@ impl<'a> Scene<'a> {
         self.world.requests().into_iter().filter(|request| request.namespace == self.name).collect()
     }
 
+    /// For a test that writes statuses itself: the invariants are then checked only by a [`Parent`] that it holds.
+    pub fn forges_statuses(&self) {
+        self.world.checks.exempt(&self.name);
+    }
+
+    /// Proves that the controller has seen every earlier change to objects of this kind, and has since finished a
+    /// reconcile of this child's parent. Call it before asserting that nothing happened. It costs two writes to the child.
+    ///
+    /// It deletes the child and waits for the repair. A watch delivers in order, so earlier events have arrived. A
+    /// parent has one reconcile at a time, so the second repair shows that the first one's reconcile has ended.
+    #[track_caller]
+    pub fn witness(&self, kind: &str, name: &str) {
+        for _ in 0..2 {
+            let uid = self.find(kind, name)["metadata"]["uid"].take();
+            self.delete(kind, name);
+            self.find_where(kind, name, |child| child["metadata"]["uid"] != uid);
+        }
+    }
+
     /// Returns once the controller has seen all that has happened to ConfigMaps and parents, and done a whole install
-    /// elsewhere. This is how a test gives it the chance to do what it must not.
+    /// elsewhere. It proves nothing about other kinds: for those, and for one parent's reconcile, use [`Self::witness`].
     pub fn barrier(&self) {
         let other = Scene::within(self.world, &format!("barrier-{:08x}", fastrand::u32(..)));
         other.bundle(&[("a.yaml", &config_map("a", "1"))]);

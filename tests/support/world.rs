@@ -1,18 +1,17 @@
-//! A sandbox with Rollcall's CRDs, and the controller as a process of its own.
+//! A sandbox with Rollcall's CRDs.
 
-use std::fs::File;
-use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rollcall::sandbox::{Options, Request, Sandbox};
 use serde_json::Value;
-use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
+use super::checks::Checks;
 use super::command::{Output, rollcall, run};
+pub use super::controller::Controller;
 use super::proxy::Proxy;
 
 /// Runs the simulated nodes, proxies and watches. The tests themselves are plain functions.
@@ -41,9 +40,19 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     eventually(what, || condition().then_some(()));
 }
 
+/// When dropped, it checks every status that its releases have had.
 pub struct World {
     pub sandbox: Sandbox,
     pub client: kube::Client,
+    pub(super) checks: Checks,
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.checks.check_statuses(self, None);
+        }
+    }
 }
 
 static SHARED: LazyLock<(World, Controller)> = LazyLock::new(|| {
@@ -63,11 +72,17 @@ impl World {
         &SHARED.1
     }
 
+    /// The shared controller, if this is the shared world. Any other controller checks itself when it is dropped.
+    pub(super) fn controller_if_shared(&self) -> Option<&'static Controller> {
+        LazyLock::get(&SHARED).filter(|(world, _)| std::ptr::eq(world, self)).map(|(_, controller)| controller)
+    }
+
     /// A world of its own, with the CRDs and no controller: for restarts, faults, and what disturbs a whole cluster.
     pub fn new() -> Self {
         let world = Self::bare();
         world.apply(&run(&mut rollcall(&["crds"]), "").success());
         world.until_established("--all");
+        world.checks.record_releases(&world);
         world
     }
 
@@ -75,7 +90,7 @@ impl World {
     pub fn bare() -> Self {
         let sandbox = RUNTIME.block_on(Sandbox::start(Options { audit: true, ..Options::default() })).unwrap();
         let client = RUNTIME.block_on(async { sandbox.client() });
-        Self { sandbox, client }
+        Self { sandbox, client, checks: Checks::default() }
     }
 
     /// The shared controller's `--repository-root`. It goes with the sandbox's files.
@@ -161,85 +176,4 @@ impl World {
 
 pub fn is_write(request: &Request) -> bool {
     !matches!(request.verb.as_str(), "get" | "list" | "watch")
-}
-
-/// Killed with SIGKILL when dropped, or when the tests' process ends.
-pub struct Controller {
-    process: Child,
-    watchdog: Child,
-    folder: TempDir,
-    address: String,
-}
-
-impl Controller {
-    /// Returns as soon as the process listens, which is before it has done anything.
-    pub fn start(kubeconfig: &Path, args: &[&str]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let mut command = rollcall(&["controller", "--listen", "127.0.0.1:0", "--log-format", "json"]);
-        command.args(args).env("KUBECONFIG", kubeconfig).env("RUST_LOG", "rollcall=debug");
-        let log = File::create(folder.path().join("log")).unwrap();
-        let process = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap();
-        let mut watchdog = Command::new("sh");
-        watchdog.args(["-c", r#"read _; kill -9 "$0"; rm -r "$1""#, &process.id().to_string()]).arg(folder.path());
-        let watchdog = watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let mut controller = Self { process, watchdog, folder, address: String::new() };
-        controller.address = eventually("the controller to listen", || {
-            assert!(controller.exit_code().is_none(), "the controller ended:\n{}", controller.log());
-            let address = |line: &str| Some(line.parse::<Value>().ok()?["address"].as_str()?.to_owned());
-            controller.log().lines().find_map(address)
-        });
-        controller
-    }
-
-    pub fn log(&self) -> String {
-        std::fs::read_to_string(self.folder.path().join("log")).unwrap()
-    }
-
-    /// A signal's name, such as TERM.
-    pub fn signal(&self, signal: &str) {
-        run(Command::new("kill").args([&format!("-{signal}"), &self.process.id().to_string()]), "").success();
-    }
-
-    /// None while it runs.
-    pub fn exit_code(&mut self) -> Option<i32> {
-        self.process.try_wait().unwrap().map(|status| status.code().unwrap_or(-1))
-    }
-
-    /// The status code and the body.
-    pub fn http(&self, path: &str) -> (u16, String) {
-        let (mut stream, mut answer) = (std::net::TcpStream::connect(&self.address).unwrap(), String::new());
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        stream.read_to_string(&mut answer).unwrap();
-        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
-    }
-
-    /// The sum of the series that start with `prefix`.
-    pub fn metric(&self, prefix: &str) -> f64 {
-        let text = self.http("/metrics").1;
-        text.lines()
-            .filter(|line| line.starts_with(prefix))
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
-            .sum()
-    }
-
-    /// Waits until each of so many parents can have had a whole pass, and none is queued.
-    pub fn until_idle(&self, parents: usize) {
-        until("the controller to be idle", || {
-            self.metric("rollcall_reconciles_total{result=\"done\"}") >= parents as f64
-                && self.metric("rollcall_queue_depth") == 0.0
-        });
-    }
-}
-
-impl Drop for Controller {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let log = self.log();
-            eprintln!("the controller's log ends:\n{}", &log[log.ceil_char_boundary(log.len().saturating_sub(4000))..]);
-        }
-        for process in [&mut self.watchdog, &mut self.process] {
-            let _ = (process.kill(), process.wait());
-        }
-    }
 }
