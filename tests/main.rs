@@ -4,6 +4,7 @@
 
 mod authoring;
 mod commands;
+mod compatibility;
 mod corpus;
 mod engine;
 mod faults;
