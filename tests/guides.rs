@@ -6,8 +6,9 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::support::command::{assert_contains, run};
-use crate::support::parent::condition;
-use crate::support::scene::{Scene, deployment};
+use crate::support::panics::is_rust_panic;
+use crate::support::parent::{Parent, condition};
+use crate::support::scene::{API, Scene, deployment};
 use crate::support::world::World;
 
 /// Runs a page's `sh` blocks as one script, but for the lines that build Rollcall. Returns what it printed.
@@ -22,12 +23,17 @@ fn follow(world: &World, page: &str, folder: &Path) -> String {
     let path =
         programs.iter().map(|program| program.parent().unwrap().to_owned()).chain(std::env::split_paths(&inherited));
     let mut shell = Command::new("bash");
-    shell.args(["-e", "-o", "pipefail", "-x", "-c", &script.join("\n")]).current_dir(folder);
+    // The commands' two streams are joined, as on a terminal. The shell's trace stays apart.
+    shell
+        .args(["-e", "-o", "pipefail", "-x", "-c", &format!("exec 3>&2 2>&1; BASH_XTRACEFD=3\n{}", script.join("\n"))])
+        .current_dir(folder);
     shell
         .env("PATH", std::env::join_paths(path).unwrap())
         .env("KUBECONFIG", world.sandbox.kubeconfig())
         .env("HOME", folder);
-    run(&mut shell, "").success()
+    let printed = run(&mut shell, "").success();
+    assert!(!printed.lines().any(is_rust_panic), "{printed}");
+    printed
 }
 
 fn write(folder: &Path, path: &str, text: &str) {
@@ -46,6 +52,42 @@ fn the_readme_and_the_packaging_guide() {
 
     follow(&world, "README.md", folder.path());
     assert_contains(&follow(&world, "docs/packaging.md", folder.path()), "True    Current   1/1       1.1.0");
+}
+
+#[test]
+fn the_tutorial() {
+    let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
+    let _controller = world.controller(&[]);
+    let shop = Parent::follow(&world, &format!("{API}/namespaces/demo/addonreleases"), "shop");
+    let printed = follow(&world, "docs/tutorial.md", folder.path());
+
+    // What the page shows must be printed, in that order. `...` stands for a part that differs from run to run.
+    let (page, mut rest) = (include_str!("../docs/tutorial.md"), words(&printed));
+    let shown = page.split("```text\n").skip(1).flat_map(|block| block.split_once("```").unwrap().0.lines());
+    for part in shown.flat_map(|line| line.split("...")).map(words) {
+        rest = rest.split_once(&part).unwrap_or_else(|| panic!("expected {part:?} in:\n{printed}")).1.to_owned();
+    }
+    shop.until_gone();
+    assert_eq!(world.get("/apis/apps/v1/namespaces/demo/deployments/shop"), None);
+    assert_eq!(world.get(&format!("{API}/addonbundles/shop")), None);
+}
+
+/// Evens out the white space, as columns vary in width.
+fn words(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
+#[test]
+fn the_examples_that_open_the_reference_pages() {
+    let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
+    let _controller = world.controller(&[]);
+    for (page, expected) in [
+        ("docs/patches.md", "image: mirror.example.com/nginxinc/nginx-unprivileged:1.27"),
+        ("docs/security.md", "Forbidden"),
+        ("docs/testing-packages.md", "3 cases, 0 failed"),
+    ] {
+        assert_contains(&follow(&world, page, &tempfile::tempdir_in(&folder).unwrap().keep()), expected);
+    }
 }
 
 /// What kubebuilder generates for a type with kdp's common spec and status.
