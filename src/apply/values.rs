@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::api::parent::{ValuesKind, ValuesSource};
 use crate::cluster::{Cluster, Resource};
-use crate::manifest::{self, ObjectId};
+use crate::manifest::{self, ObjectId, Usage};
 use crate::status::mask::Mask;
 use crate::status::{Obstacle, Reason};
 
@@ -29,12 +29,26 @@ pub(crate) fn id_of(parent: &ObjectId, source: &ValuesSource) -> ObjectId {
     resource(source.kind).kind.named(source.namespace.as_deref().unwrap_or(&parent.namespace), &source.name)
 }
 
-/// Reads one entry of `valuesFrom`. What a Secret holds is added to `mask`.
-pub(crate) async fn read(
+/// One map of values for each source. What Secrets hold is added to `mask`, even if a later source fails.
+pub(crate) async fn read_all(
+    cluster: &Cluster,
+    parent: &ObjectId,
+    sources: &[ValuesSource],
+    mask: &mut Mask,
+) -> Result<Vec<Value>, ValuesError> {
+    let (mut layers, mut usage) = (Vec::new(), Usage::default());
+    for source in sources {
+        layers.push(read(cluster, parent, source, mask, &mut usage).await?);
+    }
+    Ok(layers)
+}
+
+async fn read(
     cluster: &Cluster,
     parent: &ObjectId,
     source: &ValuesSource,
     mask: &mut Mask,
+    usage: &mut Usage,
 ) -> Result<Value, ValuesError> {
     let id = id_of(parent, source);
     let key = source.key.as_deref().unwrap_or("values.yaml");
@@ -57,7 +71,7 @@ pub(crate) async fn read(
         ValuesKind::Secret => BASE64_STANDARD.decode(stored).unwrap_or_default(),
         ValuesKind::ConfigMap => stored.into(),
     };
-    let values = (manifest::text(key, &bytes).and_then(|text| manifest::read_value(key, text)))
+    let values = (manifest::text(key, &bytes).and_then(|text| manifest::read_value_counted(key, text, usage)))
         .map_err(|problem| error(Reason::InvalidValues, &problem.to_string()))?;
     if source.kind == ValuesKind::Secret {
         mask.add_values(&values);

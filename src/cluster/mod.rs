@@ -1,11 +1,11 @@
-//! Talks to the API server: requests with deadlines, discovery, watches, and the look at an unready workload's pods.
+//! Talks to the API server: requests with deadlines, discovery, watches, and caches.
 
 mod client;
 mod discovery;
 mod error;
 mod facts;
-mod inquiry;
 mod limit;
+mod pod_watch;
 mod resource;
 mod store;
 mod task;
@@ -16,7 +16,7 @@ pub(crate) use client::{Cluster, RequestCounter};
 pub(crate) use discovery::Discovery;
 pub(crate) use error::Error;
 pub(crate) use facts::{health_context, health_facts};
-pub(crate) use inquiry::{Inquiries, Inquiry};
+pub(crate) use pod_watch::{PodWatch, PodWatches};
 pub(crate) use resource::{Query, Raw, Resource};
 pub(crate) use store::{Entry, Freshness, Store};
 pub(crate) use task::{Supervisor, Task};

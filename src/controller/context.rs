@@ -15,7 +15,7 @@ use super::options::Options;
 use super::parents::{self, Parents};
 use super::queue::Queue;
 use super::value_watches::ValueWatches;
-use crate::cluster::{Cluster, Discovery, Inquiries};
+use crate::cluster::{Cluster, Discovery, PodWatches};
 use crate::plan::Shard;
 
 /// Requests about children that may be in flight. Each worker may have one of its own besides.
@@ -32,7 +32,7 @@ pub(super) struct Context {
     pub packages: Packages,
     pub child_watches: ChildWatches,
     pub value_watches: ValueWatches,
-    pub pod_watches: Arc<Inquiries>,
+    pub pod_watches: Arc<PodWatches>,
     pub child_requests: Semaphore,
     pub renders: Semaphore,
     pub repository_root: Option<PathBuf>,
@@ -61,7 +61,7 @@ impl Context {
             discovery: Discovery::new(cluster.clone()),
             child_watches: ChildWatches::new(&cluster, &shard, &queue),
             value_watches: ValueWatches::new(&cluster, &shard, &queue),
-            pod_watches: Inquiries::new(cluster.clone()),
+            pod_watches: PodWatches::new(cluster.clone()),
             child_requests: Semaphore::new(CHILD_REQUESTS),
             renders: Semaphore::new(RENDERS),
             repository_root: options.repository_root.clone(),

@@ -8,9 +8,10 @@ use super::case::Case;
 use crate::api::repeat::ChildRef;
 use crate::cli::show::count;
 use crate::cli::{Outcome, output};
-use crate::manifest::Object;
+use crate::manifest::{Object, Problem, policy};
 use crate::package::template::UnknownValue;
 use crate::package::{self, Package, Repository, SETTINGS, Version};
+use crate::plan::{self, ForwardReference, Need};
 use crate::render::{Cause, ErrorKind, Rendered};
 
 /// Check a package or a repository, and list all that is wrong
@@ -127,7 +128,22 @@ fn lint_renders(folder: &str, package: &Package, substituted: Option<&Package>, 
     } else if !renders.is_empty() {
         problems.extend(unrendered_children(&renders).map(|message| format!("{folder}{SETTINGS}: {message}")));
     }
+    problems.extend(renders.iter().flat_map(wave_deadlocks).map(|problem| format!("{folder}{problem}")));
     problems
+}
+
+/// The children that cannot start without a child of a later wave, which in turn waits for them.
+fn wave_deadlocks(rendered: &Rendered) -> Vec<Problem> {
+    let objects = Vec::from_iter(rendered.objects.iter().map(|manifest| &manifest.object));
+    let deadlocks = plan::forward_references(&objects).into_iter().filter(|it| it.need == Need::Prerequisite);
+    let describe = |ForwardReference { from, to, .. }| {
+        let [(early, wave), (late, late_wave)] = [from, to].map(|at| (objects[at].id(), policy::wave(objects[at])));
+        rendered.objects[from].problem(format!(
+            "{early}, in wave {wave}, needs {late}, which is in wave {late_wave} and would wait for it; \
+             move that to wave {wave} or lower"
+        ))
+    };
+    deadlocks.map(describe).collect()
 }
 
 /// Whether a render failed on a value that the schema lacks, which has been reported already.

@@ -22,15 +22,13 @@ pub(super) async fn preview(proposal: &Proposal, mask: &mut Mask) -> anyhow::Res
     // The live parent knows its children. The proposed spec says what they should become.
     let parent = Parent::new(parent.live.as_ref().unwrap_or(&parent.wanted).clone(), spec.clone(), Arc::default());
 
-    let mut layers = Vec::new();
-    for source in &spec.settings.values_from {
-        layers.push(values::read(cluster, parent.id(), source, mask).await.map_err(|error| failed(error.obstacle))?);
-    }
+    let layers = values::read_all(cluster, parent.id(), &spec.settings.values_from, mask).await;
+    let layers = layers.map_err(|error| failed(error.obstacle))?;
     // The live children hold what the present sources gave, which must be masked too.
     let present = ParentSpec::of(&parent.object);
     for source in present.iter().flat_map(|present| &present.settings.values_from) {
         if !spec.settings.values_from.contains(source) {
-            values::read(cluster, parent.id(), source, mask).await.ok();
+            values::read_all(cluster, parent.id(), std::slice::from_ref(source), mask).await.ok();
         }
     }
     let rendered = proposal.render(layers)?;

@@ -26,7 +26,7 @@ use objects::{Objects, POLL_INTERVAL, Snapshots};
 pub(super) use subject::{Selection, Subject};
 use tree_builder::TreeBuilder;
 
-use crate::cluster::{Cluster, Inquiries, Inquiry};
+use crate::cluster::{Cluster, PodWatch, PodWatches};
 use crate::health::Health;
 use crate::manifest::ObjectId;
 
@@ -57,8 +57,8 @@ pub(super) struct Observer {
     objects: Objects,
     catalog: Catalog,
     catalog_fetched: Option<Instant>,
-    inquiries: Arc<Inquiries>,
-    pod_watches: HashMap<ObjectId, Inquiry>,
+    pod_watcher: Arc<PodWatches>,
+    pod_watches: HashMap<ObjectId, PodWatch>,
     changed: Arc<Notify>,
     following: bool,
     /// Each warning, and whether it has been returned already.
@@ -70,7 +70,7 @@ impl Observer {
         let (cluster, changed) = (Cluster::new(client.clone()), Arc::new(Notify::new()));
         Self {
             objects: Objects::new(cluster.clone(), changed.clone()),
-            inquiries: Inquiries::new(cluster),
+            pod_watcher: PodWatches::new(cluster),
             catalog_fetched: None,
             pod_watches: HashMap::new(),
             following: false,
@@ -96,7 +96,7 @@ impl Observer {
         let mut nodes = self.read(true).await?;
         self.watch_pods(&mut nodes, true);
         let deadline = Instant::now() + CAUSES_TIMEOUT;
-        while !self.pod_watches.values().all(Inquiry::has_looked)
+        while !self.pod_watches.values().all(PodWatch::is_up_to_date)
             && timeout_at(deadline, self.changed.notified()).await.is_ok()
         {}
         self.explain(&mut nodes);
@@ -185,10 +185,10 @@ impl Observer {
         let mut visit = |node: &mut Node| {
             let Some(workload) = &node.to_explain else { return };
             let restart = fresh && node.health == Health::Failed;
-            let kept = before.remove(&node.id()).filter(|inquiry| !restart && inquiry.follow(workload));
+            let kept = before.remove(&node.id()).filter(|watch| !restart && watch.update_workload(workload));
             self.pod_watches.entry(node.id()).or_insert_with(|| {
                 let changed = self.changed.clone();
-                kept.unwrap_or_else(|| self.inquiries.open(workload, Duration::ZERO, move || changed.notify_one()))
+                kept.unwrap_or_else(|| self.pod_watcher.start(workload, Duration::ZERO, move || changed.notify_one()))
             });
         };
         nodes.iter_mut().for_each(|node| node.walk(&mut visit));

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::interrupt::Interrupt;
 use crate::apply::{Kinds, ScopeChanged};
-use crate::cluster::{Freshness, Inquiry};
+use crate::cluster::{Freshness, PodWatch};
 use crate::controller::child_watches::{AutoscalerStore, ChildStore, kind_is_gone};
 use crate::controller::context::Context;
 use crate::manifest::ObjectId;
@@ -27,7 +27,7 @@ pub(super) struct Children {
 }
 
 pub(super) struct WorkloadWatch {
-    pub pods: Inquiry,
+    pub pods: PodWatch,
     /// Whether the status waits for its result.
     pub is_urgent: bool,
 }

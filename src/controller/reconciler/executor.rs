@@ -151,17 +151,17 @@ impl<'a> LiveExecutor<'a> {
 
     fn watch_pods(&self, workload: &Value, is_urgent: bool) {
         let mut watches = self.children.pod_watches.lock();
-        match watches.get_mut(&workload.id()).filter(|watch| watch.pods.follow(workload)) {
+        match watches.get_mut(&workload.id()).filter(|watch| watch.pods.update_workload(workload)) {
             Some(watch) if is_urgent => {
                 // What made it fail may have happened since the pods were last checked.
-                watch.pods.look_again();
+                watch.pods.refresh();
                 watch.is_urgent = true;
             }
             Some(_) => {}
             None => {
                 let (queue, key) = (self.context.queue.clone(), self.key.clone());
                 let delay = if is_urgent { Duration::ZERO } else { POD_WATCH_DELAY };
-                let pods = self.context.pod_watches.open(workload, delay, move || queue.add(&key, Priority::Health));
+                let pods = self.context.pod_watches.start(workload, delay, move || queue.add(&key, Priority::Health));
                 watches.insert(workload.id(), WorkloadWatch { pods, is_urgent });
             }
         }
@@ -226,7 +226,7 @@ impl LiveObjects for LiveExecutor<'_> {
     fn pod_report(&self, id: &ObjectId) -> PodReport {
         let report = |watch: &WorkloadWatch| PodReport {
             cause: watch.pods.cause(),
-            is_pending: watch.is_urgent && !watch.pods.has_looked(),
+            is_pending: watch.is_urgent && !watch.pods.is_up_to_date(),
         };
         self.children.pod_watches.lock().get(id).map(report).unwrap_or_default()
     }

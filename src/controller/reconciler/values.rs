@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use crate::api::parent::ValuesSource;
-use crate::apply::now;
-use crate::apply::values::{self, ValuesError};
+use crate::apply::{now, values};
 use crate::backoff::TRANSIENT;
 use crate::cluster::Cluster;
 use crate::controller::context::Context;
@@ -49,7 +48,7 @@ impl Values {
         let changes = self.subscriptions.iter().filter(|subscription| subscription.take_change()).count();
         if changes > 0 || self.last_read.is_none() || self.retry.is_some_and(|retry| retry.is_due(now())) {
             let mut secrets = Mask::default();
-            let result = read_all(client, parent, &mut secrets).await;
+            let result = values::read_all(client, parent.id(), sources, &mut secrets).await;
             self.mask.include(&secrets);
             self.latest_secrets = result.is_ok().then_some(secrets).or(self.latest_secrets.take());
             let must_retry = result.as_ref().is_err_and(|error| error.is_read_failure);
@@ -81,12 +80,4 @@ impl Values {
             }
         }
     }
-}
-
-async fn read_all(client: &Cluster, parent: &Parent, secrets: &mut Mask) -> Result<Vec<Value>, ValuesError> {
-    let mut layers = Vec::new();
-    for source in &parent.spec.settings.values_from {
-        layers.push(values::read(client, parent.id(), source, secrets).await?);
-    }
-    Ok(layers)
 }
