@@ -41,3 +41,5 @@ mod source;
 pub mod status;
 #[cfg(test)]
 mod testing;
+#[cfg(feature = "controller")]
+mod tools;

@@ -1,5 +1,6 @@
 //! A package and a parent make objects.
 
+mod build;
 mod checks;
 mod images;
 mod input;
@@ -16,6 +17,7 @@ use crate::manifest::{GroupKind, Manifest, Object, Problem};
 use crate::package::patch::Patch;
 use crate::package::schema::{self, Violation};
 use crate::package::{Package, Part, SETTINGS, child_templates, template};
+pub(crate) use build::{Build, Built, builds};
 pub(crate) use input::Input;
 
 const MAX_OBJECTS: usize = 10_000;
@@ -26,6 +28,10 @@ pub(crate) struct Rendered {
     /// Where children go by default.
     pub namespace: String,
     pub objects: Vec<Manifest>,
+    /// The hooks of its charts, without tests. An object may be both a hook and a child.
+    pub hooks: Vec<Manifest>,
+    /// What its charts have to say to whoever installs them.
+    pub notes: String,
     pub conditions: Vec<ConditionRule>,
     pub observed_state: Vec<ObservedField>,
 }
@@ -59,7 +65,7 @@ pub(crate) enum Cause {
 }
 
 impl Error {
-    fn new<T: ToString>(kind: ErrorKind, messages: impl IntoIterator<Item = T>) -> Self {
+    pub fn new<T: ToString>(kind: ErrorKind, messages: impl IntoIterator<Item = T>) -> Self {
         Self::with_causes(kind, messages.into_iter().map(|message| (message.to_string(), Cause::Other)))
     }
 
@@ -91,7 +97,7 @@ impl Error {
         self.messages.iter().zip(&self.causes)
     }
 
-    fn failed(message: impl ToString) -> Self {
+    pub fn failed(message: impl ToString) -> Self {
         Self::new(ErrorKind::RenderFailed, [message])
     }
 
@@ -110,6 +116,11 @@ impl std::error::Error for Error {}
 
 /// The children that a parent should have. The same package and input always give the same objects.
 pub(crate) fn render(package: &Package, input: &Input) -> Result<Rendered, Error> {
+    render_built(package, input, &[])
+}
+
+/// Like [`render`], given the result of each of the package's [`builds`].
+pub(crate) fn render_built(package: &Package, input: &Input, _built: &[Built]) -> Result<Rendered, Error> {
     if let Some(requirement) = &package.unmet_requirement {
         let own = env!("CARGO_PKG_VERSION");
         let message = format!("the package requires Rollcall {requirement}, and this is {own}; change one of the two");
@@ -206,7 +217,14 @@ fn run_templates(package: &Package, input: &Input) -> Result<Rendered, Error> {
     if !problems.is_empty() {
         return Err(Error::of_templates(problems));
     }
-    Ok(Rendered { namespace: namespace.to_owned(), objects, conditions, observed_state })
+    Ok(Rendered {
+        namespace: namespace.to_owned(),
+        objects,
+        hooks: Vec::new(),
+        notes: String::new(),
+        conditions,
+        observed_state,
+    })
 }
 
 fn parse_plain(file: &str, line: usize, json: &str) -> Result<Manifest, Problem> {
