@@ -174,7 +174,7 @@ impl PodWatches {
         };
         [
             selected(query("v1", "Pod", "pods")),
-            selected(query("apps/v1", "ReplicaSet", "replisharedts")).filter(|_| workload.kind() == "Deployment"),
+            selected(query("apps/v1", "ReplicaSet", "replicasets")).filter(|_| workload.kind() == "Deployment"),
             Some(query("v1", "Event", "events").fields(events)),
         ]
         .map(|query| query.map(|query| self.watch(query, prefix.to_owned(), shared.clone())))
