@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use crate::cluster::Discovery;
 use crate::manifest::{self, Manifest, Object};
+use crate::plan::hook::{Hook, HookPhase};
 use crate::plan::{self, Desired};
-use crate::reconcile::Parent;
+use crate::reconcile::{HookRun, Parent};
 use crate::status::{Obstacle, Reason};
 
 /// The objects, each in its namespace and marked as the parent's, in the order in which they are applied.
@@ -38,4 +39,23 @@ pub(crate) async fn prepare(
     children.sort_by_cached_key(|child| (child.policy.wave, child.id.kind.stage()));
     let out_of_reach = Vec::from_iter(children.iter().filter_map(|child| parent.check_reach(&child.id).err()));
     if out_of_reach.is_empty() { Ok(children) } else { Err(Obstacle::with_messages(Reason::Forbidden, out_of_reach)) }
+}
+
+/// The hooks of these phases that have not run. One that is in both phases is there twice.
+pub(crate) async fn prepare_hooks(
+    discovery: &Discovery,
+    parent: &Parent,
+    manifests: &[Manifest],
+    default_namespace: &str,
+    run: &HookRun,
+    phases: [HookPhase; 2],
+) -> Result<Vec<Hook>, Obstacle> {
+    let mut hooks = Vec::new();
+    for phase in phases.into_iter().filter(|phase| !run.progress.is_phase_done(*phase)) {
+        let mut of_phase = Vec::from_iter(manifests.iter().filter(|hook| phase.includes(&hook.object)).cloned());
+        of_phase.iter_mut().for_each(|hook| phase.mark(&mut hook.object, &run.id));
+        let prepared = prepare(discovery, parent, of_phase, default_namespace).await?;
+        hooks.extend(prepared.into_iter().map(|desired| Hook { phase, desired }));
+    }
+    Ok(hooks)
 }

@@ -15,6 +15,10 @@ const IGNORE_FIELDS: &str = "rollcall.dev/ignore-fields";
 pub(crate) const OWNER: &str = "rollcall.dev/owner";
 /// Written by Rollcall: a digest of the child as it was rendered.
 pub(crate) const DIGEST: &str = "rollcall.dev/digest";
+/// Written by Rollcall: the run and the phase that a chart's hook was created for.
+pub(crate) const HOOK_RUN: &str = "rollcall.dev/hook-run";
+/// Written by Rollcall: a child that is applied before a chart's hooks run, as Helm does with `crds/`.
+pub(crate) const BEFORE_HOOKS: &str = "rollcall.dev/before-hooks";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Policy {
@@ -22,6 +26,8 @@ pub(crate) struct Policy {
     pub keep: bool,
     pub recreate: bool,
     pub apply_once: bool,
+    pub is_hook: bool,
+    pub before_hooks: bool,
     pub ignored_fields: Vec<FieldPath>,
 }
 
@@ -46,6 +52,8 @@ impl Policy {
                     policy.ignored_fields =
                         paths.collect::<Result<_, _>>().map_err(|error| format!("annotation {key}: {error}"))?;
                 }
+                HOOK_RUN => (policy.is_hook, policy.recreate) = (true, true),
+                BEFORE_HOOKS => policy.before_hooks = true,
                 HEALTH | OWNER | DIGEST => {}
                 _ => {
                     return Err(format!(

@@ -6,6 +6,7 @@ mod desired;
 mod drift;
 mod exclusive;
 mod fields;
+pub(crate) mod hook;
 mod ownership;
 mod references;
 mod removal;

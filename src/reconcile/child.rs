@@ -11,7 +11,7 @@ use crate::backoff::TRANSIENT;
 use crate::health::{Health, Verdict};
 use crate::manifest::{Object, ObjectId};
 use crate::plan::{Desired, Drift};
-use crate::status::Child;
+use crate::status::{Child, Observation, Obstacle, Reason};
 
 /// How many retries a CRD of the same package gets to become served, before its resources count as refused.
 const RETRIES_FOR_NEW_CRD: u8 = 6;
@@ -81,6 +81,16 @@ pub(super) struct ChildOutcome {
 impl From<Child> for ChildOutcome {
     fn from(child: Child) -> Self {
         Self { child, is_held: false, is_stalled: false }
+    }
+}
+
+impl ChildOutcome {
+    pub fn add_to(self, observation: &mut Observation) {
+        if self.child.was_refused() {
+            let obstacle = Obstacle::with_messages(Reason::ApplyFailed, Vec::new());
+            observation.obstacles.push(Obstacle { stalled: self.is_stalled, ..obstacle });
+        }
+        observation.children.push(self.child);
     }
 }
 

@@ -22,7 +22,8 @@ use crate::health::{Health, Verdict};
 use crate::manifest::policy::{self, DIGEST};
 use crate::manifest::{Object, ObjectId};
 use crate::plan::cascade::{self, Cascade, Deletion};
-use crate::plan::{self, Step, StepContext};
+use crate::plan::hook::{self, DeletePolicy};
+use crate::plan::{self, Desired, Step, StepContext};
 
 /// Enough for a conflict, an adoption, a cleared field and a recreation in a row.
 const MAX_WRITES: u8 = 8;
@@ -54,6 +55,7 @@ pub(super) struct Attempt {
     is_autoscaled: Option<bool>,
     /// One repair may take several writes, and counts once.
     is_repairing: bool,
+    has_tried_replacing: bool,
 }
 
 #[derive(Clone)]
@@ -63,9 +65,8 @@ enum Next {
     AwaitAutoscaler,
     AwaitApply,
     AwaitPatch,
-    /// This and the next have the immutable fields that were changed.
-    CheckCascade(Vec<String>),
-    Delete(Vec<String>),
+    CheckCascade(DeleteReason),
+    Delete(DeleteReason),
     Judge(Conclusion, Option<HealthFacts>),
     Report(Conclusion),
 }
@@ -84,7 +85,7 @@ impl Attempt {
             true => Next::Get,
             false => Next::Decide,
         };
-        Self { gate, live, next, writes: 0, is_autoscaled: None, is_repairing: false }
+        Self { gate, live, next, writes: 0, is_autoscaled: None, is_repairing: false, has_tried_replacing: false }
     }
 
     /// Goes on until a request is needed, or the child is done.
@@ -97,9 +98,9 @@ impl Attempt {
                 let scopes = cascade::search_scopes(&live.object, &cx.parent.recorded_inventory().namespaces);
                 Request::ListWithOwners(scopes.into_iter().collect())
             }
-            (Next::Delete(immutable_fields), Some(live)) => {
-                tracing::info!(parent = %cx.parent.id(), child = %child.desired.id, "recreating, as an immutable field changes");
-                Request::Delete { live, reason: DeleteReason::Recreate { immutable_fields } }
+            (Next::Delete(reason), Some(live)) => {
+                tracing::info!(parent = %cx.parent.id(), child = %child.desired.id, ?reason, "deleting, to create it again");
+                Request::Delete { live, reason }
             }
             (Next::Judge(conclusion, facts), _) => return self.judge(child, conclusion, facts, &render.rules, cx),
             (Next::Report(conclusion), _) => return Progress::Done(child.report(conclusion, &render.rules, cx)),
@@ -113,7 +114,7 @@ impl Attempt {
         self.next = match (self.next.clone(), response) {
             (Next::Judge(conclusion, _), response) => Next::Judge(conclusion, Some(health::facts_from(response))),
             (Next::Report(conclusion), _) => Next::Report(conclusion),
-            (Next::CheckCascade(fields), response) => self.after_cascade_check(child, fields, response, cx),
+            (Next::CheckCascade(reason), response) => self.after_cascade_check(child, reason, response, cx),
             (Next::Get | Next::AwaitAutoscaler, Err(error)) => self.refuse(child, RefusalCause::Read(error), cx),
             (_, Err(error)) => self.after_failed_write(child, error, cx),
             (Next::AwaitAutoscaler, Ok(reply)) => {
@@ -155,6 +156,12 @@ impl Attempt {
             }
             Step::Share => Conclusion::UpToDate,
             Step::AwaitDeletion => Conclusion::Terminating,
+            // A hook is not repaired: it has run.
+            Step::Repair(..)
+                if child.desired.policy.is_hook && self.object().is_some_and(|live| cx.parent.watches(live)) =>
+            {
+                Conclusion::UpToDate
+            }
             Step::Nothing => {
                 child.note_desired_is_live();
                 Conclusion::UpToDate
@@ -166,11 +173,28 @@ impl Attempt {
                 Conclusion::Refused
             }
             write => match self.check_write(child, &write, cx) {
+                Ok(()) if matches!(write, Step::Update(_)) && self.must_replace_hook(child) => {
+                    self.next = Next::CheckCascade(DeleteReason::ReplaceHook);
+                    return self.advance(child, render, cx);
+                }
                 Ok(()) => return self.write(child, write, rules, cx),
                 Err(conclusion) => conclusion,
             },
         };
         self.judge(child, conclusion, None, rules, cx)
+    }
+
+    /// Whether the live object is an earlier run of this hook, which must go first. Each reconcile tries that once.
+    fn must_replace_hook(&mut self, child: &TrackedChild) -> bool {
+        let Desired { policy, id, .. } = &child.desired;
+        policy.is_hook
+            && (hook::runs_to_completion(&id.kind) || DeletePolicy::BeforeCreation.applies_to(&child.desired.object()))
+            && !self.is_kept(child)
+            && !std::mem::replace(&mut self.has_tried_replacing, true)
+    }
+
+    fn is_kept(&self, child: &TrackedChild) -> bool {
+        child.desired.policy.keep || child.desired.id.kind.holds_data() || self.object().is_some_and(policy::is_kept)
     }
 
     fn in_context<T>(&self, child: &TrackedChild, cx: &Context<'_>, plan: impl FnOnce(&StepContext<'_>) -> T) -> T {
@@ -265,20 +289,23 @@ impl Attempt {
         Next::Judge(Conclusion::UpToDate, None)
     }
 
-    fn after_failed_write(&self, child: &mut TrackedChild, error: RequestError, cx: &Context<'_>) -> Next {
+    fn after_failed_write(&mut self, child: &mut TrackedChild, error: RequestError, cx: &Context<'_>) -> Next {
         if error.kind == ErrorKind::Uncertain && child.last_applied == LastApplied::Nothing {
             child.last_applied = LastApplied::Other;
         }
-        match (&error.kind, self.object()) {
-            (ErrorKind::Conflict, _) => Next::Get,
-            (ErrorKind::Immutable(fields), Some(live)) => {
-                let desired = &child.desired;
-                if !(desired.policy.keep || desired.id.kind.holds_data() || policy::is_kept(live)) {
-                    // Even if it is not annotated: the status must not advise a recreate that would be refused.
-                    return Next::CheckCascade(fields.clone());
-                }
-                let cause = RefusalCause::Immutable { fields: fields.clone(), blocker: RecreateBlocker::Kept };
-                self.refuse(child, cause, cx)
+        match &error.kind {
+            ErrorKind::Conflict => {
+                self.has_tried_replacing = false;
+                Next::Get
+            }
+            ErrorKind::Immutable(fields) if self.is_kept(child) => self.refuse(
+                child,
+                RefusalCause::Immutable { fields: fields.clone(), blocker: RecreateBlocker::Kept },
+                cx,
+            ),
+            // Even if it is not annotated: the status must not advise a recreate that would be refused.
+            ErrorKind::Immutable(fields) if self.live.is_some() => {
+                Next::CheckCascade(DeleteReason::Recreate { immutable_fields: fields.clone() })
             }
             _ => self.refuse(child, RefusalCause::Write(error), cx),
         }
@@ -287,7 +314,7 @@ impl Attempt {
     fn after_cascade_check(
         &self,
         child: &mut TrackedChild,
-        fields: Vec<String>,
+        reason: DeleteReason,
         response: Response,
         cx: &Context<'_>,
     ) -> Next {
@@ -302,10 +329,16 @@ impl Attempt {
         let objects = Vec::from_iter(siblings.iter().map(|sibling| &*sibling.object).chain(&listed));
         let blocker = match Cascade::of(live, Deletion::Recreate, &objects).protected {
             protected if !protected.is_empty() => RecreateBlocker::Cascade(protected),
-            _ if child.desired.policy.recreate => return Next::Delete(fields),
+            _ if child.desired.policy.recreate => return Next::Delete(reason),
             _ => RecreateBlocker::NotAnnotated,
         };
-        self.refuse(child, RefusalCause::Immutable { fields, blocker }, cx)
+        match reason {
+            DeleteReason::Recreate { immutable_fields: fields } => {
+                self.refuse(child, RefusalCause::Immutable { fields, blocker }, cx)
+            }
+            // A hook that cannot be replaced is updated in place.
+            _ => Next::Decide,
+        }
     }
 
     fn refuse(&self, child: &mut TrackedChild, cause: RefusalCause, cx: &Context<'_>) -> Next {

@@ -1,14 +1,24 @@
 //! Installs or upgrades a render: records the inventory, applies the waves, and prunes what is no longer desired.
+//! A chart's hooks run before and after that.
+
+use std::time::Duration;
+
+use serde_json::Value;
 
 use super::child::ChildOutcome;
 use super::converge::Gate;
+use super::hooks::HookRunner;
 use super::prune::{self, Prune};
 use super::removal::Removal;
 use super::request::{Context, PARENT, Request, Response, Round, Ticket};
 use super::state::ParentState;
+use super::timing::Priority;
 use super::waves::{self, Waves};
 use crate::plan::PruneAction;
+use crate::plan::hook::HookPhase;
 use crate::status::{Child, Observation, Obstacle, Reason};
+
+const HEALTH_WAIT_BEFORE_HOOKS: Duration = Duration::from_secs(60);
 
 /// Why a parent's changes may not be written yet.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +37,11 @@ impl From<Obstacle> for Hold {
 enum Step {
     RecordInventory,
     Apply(Waves),
+    /// After these, the children are applied again, this time with nothing to wait for.
+    HooksBefore(HookRunner),
     Prune(Prune),
+    /// After these, the prune runs again, for the hooks that are deleted once they have succeeded.
+    HooksAfter(HookRunner),
     RemoveUnreachableWebhooks(Removal),
     Done,
 }
@@ -39,7 +53,10 @@ pub(super) struct Install {
     /// Whether any write had to wait.
     is_held: bool,
     step: Step,
-    observation: Observation,
+    /// The desired children, and any hook that is running.
+    applied: Observation,
+    /// The former children that are still there.
+    pruned: Observation,
 }
 
 impl Install {
@@ -49,49 +66,23 @@ impl Install {
             Some(hold) if hold.obstacle.reason == Reason::Suspended => Gate::Suspended,
             Some(_) => Gate::RepairsOnly,
         };
-        Self {
-            gate,
-            is_dry_run,
-            hold,
-            is_held: false,
-            step: Step::RecordInventory,
-            observation: Observation::default(),
-        }
+        let (applied, pruned) = <_>::default();
+        Self { gate, is_dry_run, hold, is_held: false, step: Step::RecordInventory, applied, pruned }
     }
 
     pub fn schedule(&mut self, state: &mut ParentState, cx: &mut Context<'_>) -> Round {
         loop {
-            let round = match (&mut self.step, &state.render) {
+            let mut round = match (&mut self.step, &state.render) {
                 (Step::Done, _) | (_, None) => return Round::new(),
-                (Step::RecordInventory, _) => {
-                    state.unrendered.clear();
-                    state.children.iter().for_each(|child| state.inventory.add(&child.desired.id));
-                    self.step = Step::Apply(Waves::new(self.gate, !self.is_dry_run));
-                    // Before the first child, so that a crash leaks nothing.
-                    let patch = cx.parent.set.record(&cx.parent.object, &state.inventory);
-                    Round::from_iter(patch.map(|patch| (PARENT, Request::PatchParent(patch))))
-                }
-                (Step::Apply(waves), Some(render)) => {
-                    let round = waves.schedule(&mut state.children, render, cx);
-                    if round.is_empty() {
-                        let outcomes = waves.take_outcomes(&mut state.children);
-                        self.after_apply(outcomes, state, cx);
-                    }
-                    round
-                }
-                (Step::Prune(prune), _) => match prune.schedule(state, cx) {
-                    round if round.is_empty() => self.after_prune(state, cx),
-                    round => round,
-                },
-                (Step::RemoveUnreachableWebhooks(removal), _) => {
-                    let round = removal.schedule(state, cx);
-                    if round.is_empty() {
-                        self.observation.children.append(&mut removal.remaining);
-                        self.step = Step::Done;
-                    }
-                    round
-                }
+                (Step::RecordInventory, _) => Round::new(),
+                (Step::Apply(waves), Some(render)) => waves.schedule(&mut state.children, render, cx),
+                (Step::HooksBefore(runner) | Step::HooksAfter(runner), _) => runner.schedule(state, cx),
+                (Step::Prune(prune), _) => prune.schedule(state, cx),
+                (Step::RemoveUnreachableWebhooks(removal), _) => removal.schedule(state, cx),
             };
+            if round.is_empty() {
+                round.extend(self.next_step(state, cx).map(|patch| (PARENT, Request::PatchParent(patch))));
+            }
             if !round.is_empty() {
                 return round;
             }
@@ -101,48 +92,104 @@ impl Install {
     pub fn record(&mut self, state: &mut ParentState, ticket: Ticket, response: Response, cx: &mut Context<'_>) {
         match &mut self.step {
             Step::Apply(waves) => waves.record(&mut state.children, ticket, response, cx),
+            Step::HooksBefore(runner) | Step::HooksAfter(runner) => runner.record(state, ticket, response, cx),
             Step::Prune(prune) => prune.record(state, ticket, response, cx),
             Step::RemoveUnreachableWebhooks(removal) => removal.record(state, ticket, response, cx),
             Step::RecordInventory | Step::Done => {}
         }
     }
 
-    fn after_apply(&mut self, outcomes: Vec<ChildOutcome>, state: &mut ParentState, cx: &Context<'_>) {
-        let is_all_applied = outcomes.iter().all(|outcome| outcome.child.applied);
-        for ChildOutcome { child, is_held, is_stalled } in outcomes {
-            self.is_held |= is_held;
-            if child.was_refused() {
-                let obstacle = Obstacle::with_messages(Reason::ApplyFailed, Vec::new());
-                self.observation.obstacles.push(Obstacle { stalled: is_stalled, ..obstacle });
+    /// Ends the present step and chooses the next. Returns a patch of the parent, if one must be sent in between.
+    fn next_step(&mut self, state: &mut ParentState, cx: &mut Context<'_>) -> Option<Value> {
+        let mut patch = None;
+        self.step = match std::mem::replace(&mut self.step, Step::Done) {
+            Step::RecordInventory => {
+                state.unrendered.clear();
+                // Before the first child, so that a crash leaks nothing.
+                patch = cx.parent.set.record(&cx.parent.object, state.extend_inventory());
+                self.start_apply(state)
             }
-            self.observation.children.push(child);
-        }
-        if self.is_dry_run || (is_all_applied && self.gate == Gate::Open) {
-            self.step = Step::Prune(Prune::new(false));
-            return;
+            Step::Apply(mut waves) => self.after_apply(waves.take_outcomes(&mut state.children), state, cx),
+            Step::HooksBefore(runner) => match runner.finish(&mut self.applied) {
+                true => self.start_apply(state),
+                false => Step::Done,
+            },
+            Step::Prune(prune) => {
+                patch = self.after_prune(prune, state, cx);
+                self.hooks_after(state, cx).map_or(Step::Done, |phase| Step::HooksAfter(HookRunner::new(phase)))
+            }
+            Step::HooksAfter(runner) => match runner.finish(&mut self.applied) {
+                true => Step::Prune(Prune::new(false)),
+                false => Step::Done,
+            },
+            Step::RemoveUnreachableWebhooks(removal) => {
+                self.pruned.children = removal.remaining;
+                Step::Done
+            }
+            Step::Done => Step::Done,
+        };
+        patch
+    }
+
+    /// The phase before (0) or after (1) the children, if it has hooks still to run.
+    fn pending_phase(&self, state: &ParentState, index: usize) -> Option<HookPhase> {
+        let hooks = state.hooks.as_ref().filter(|_| !self.is_dry_run)?;
+        Some(hooks.phases[index]).filter(|phase| hooks.has_pending(*phase))
+    }
+
+    fn start_apply(&mut self, state: &ParentState) -> Step {
+        self.applied = Observation::default();
+        Step::Apply(Waves::new(self.gate, !self.is_dry_run, self.pending_phase(state, 0)))
+    }
+
+    fn after_apply(&mut self, outcomes: Vec<ChildOutcome>, state: &mut ParentState, cx: &Context<'_>) -> Step {
+        let is_all_applied = outcomes.iter().all(|outcome| outcome.child.applied);
+        let may_start_hooks = (state.children.iter().zip(&outcomes))
+            .all(|(child, it)| !waves::precedes_hooks(child) || (it.child.applied && it.child.is_current()));
+        self.is_held = outcomes.iter().any(|outcome| outcome.is_held) || state.pending_hooks().next().is_some();
+        outcomes.into_iter().for_each(|outcome| outcome.add_to(&mut self.applied));
+
+        let is_open = self.gate == Gate::Open;
+        match self.pending_phase(state, 0) {
+            Some(phase) if is_open && may_start_hooks => return Step::HooksBefore(HookRunner::new(phase)),
+            None if self.is_dry_run || (is_open && is_all_applied) => return Step::Prune(Prune::new(false)),
+            _ => {}
         }
         let mut candidates = prune::cached_candidates(state, cx);
         self.is_held |= candidates.iter().any(|candidate| candidate.action != PruneAction::Leave);
         // Only a former webhook that nothing answers goes early: it would keep the render from ever being applied.
         candidates
-            .retain(|it| self.gate == Gate::Open && waves::is_unreachable_webhook(&it.live.object, &state.children));
-        self.step = Step::RemoveUnreachableWebhooks(Removal::new(candidates, false, state, cx));
+            .retain(|candidate| is_open && waves::is_unreachable_webhook(&candidate.live.object, &state.children));
+        Step::RemoveUnreachableWebhooks(Removal::new(candidates, false, state, cx))
     }
 
-    /// Reports what is left, or else takes the kinds that have no object any more out of the inventory.
-    fn after_prune(&mut self, state: &mut ParentState, cx: &mut Context<'_>) -> Round {
-        let Step::Prune(prune) = std::mem::replace(&mut self.step, Step::Done) else { return Round::new() };
+    /// Notes what is left. If nothing is, returns the patch that takes the kinds without objects out of the inventory.
+    fn after_prune(&mut self, prune: Prune, state: &mut ParentState, cx: &mut Context<'_>) -> Option<Value> {
+        self.pruned = Observation::default();
         if prune.remaining.iter().any(Child::was_refused) || !prune.unknown.is_empty() {
-            let messages = prune.report_unknown(state, cx);
-            self.observation.obstacles.push(Obstacle::with_messages(Reason::ApplyFailed, messages));
+            self.pruned.obstacles.push(Obstacle::with_messages(Reason::ApplyFailed, prune.report_unknown(state, cx)));
         }
-        let is_complete = prune.remaining.is_empty() && prune.unknown.is_empty();
-        self.observation.children.extend(prune.remaining);
-        if !is_complete || prune.inventory == state.inventory {
-            return Round::new();
+        self.pruned.children = prune.remaining;
+        if !self.pruned.children.is_empty() || !prune.unknown.is_empty() || prune.inventory == state.inventory {
+            return None;
         }
         state.inventory = prune.inventory;
-        vec![(PARENT, Request::PatchParent(cx.parent.set.membership(&cx.parent.object, &state.inventory)))]
+        Some(cx.parent.set.membership(&cx.parent.object, &state.inventory))
+    }
+
+    /// The phase after the children, if it is to run now.
+    ///
+    /// Some of these hooks need the workloads to be ready, and some workloads need these hooks. So they wait for
+    /// health, but not for ever.
+    fn hooks_after(&self, state: &mut ParentState, cx: &mut Context<'_>) -> Option<HookPhase> {
+        let (phase, hooks) = self.pending_phase(state, 1).zip(state.hooks.as_mut())?;
+        let start_at = *hooks.applied_since.get_or_insert(cx.now.instant) + HEALTH_WAIT_BEFORE_HOOKS;
+        let has_started = hooks.current.is_some() || hooks.run.progress.has_started_phase();
+        if has_started || cx.now.instant >= start_at || self.applied.children.iter().all(Child::is_current) {
+            return Some(phase);
+        }
+        cx.requeue.at(start_at, Priority::Change);
+        None
     }
 
     /// None if the status should wait a moment for a transient hold to end.
@@ -156,7 +203,8 @@ impl Install {
         if is_transient {
             cx.requeue.with_backoff(&mut state.backoff, cx.now);
         }
-        self.observation.obstacles.extend(hold.map(|hold| hold.obstacle));
-        Some(self.observation)
+        self.applied.children.append(&mut self.pruned.children);
+        self.applied.obstacles.extend(self.pruned.obstacles.into_iter().chain(hold.map(|hold| hold.obstacle)));
+        Some(self.applied)
     }
 }

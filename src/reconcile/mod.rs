@@ -26,6 +26,8 @@ mod converge;
 pub(crate) mod dependencies;
 mod drift_loop;
 mod health;
+mod hook_state;
+mod hooks;
 mod install;
 mod observe;
 mod parent;
@@ -43,6 +45,7 @@ mod uninstall;
 mod waves;
 
 pub(crate) use health::HealthRules;
+pub(crate) use hook_state::{HookProgress, HookRun};
 pub(crate) use install::Hold;
 pub(crate) use parent::{Parent, child_counts, status_of};
 pub(crate) use publish::{Publish, Publisher};

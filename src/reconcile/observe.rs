@@ -10,6 +10,7 @@ use super::state::ParentState;
 use crate::api::ChildStatus;
 use crate::health::{Health, Judge, Verdict};
 use crate::manifest::{Object, ObjectId};
+use crate::plan::hook::HookPhase;
 use crate::plan::{self, PruneAction};
 use crate::status::{Child, Observation, Obstacle, Reason};
 
@@ -59,7 +60,10 @@ impl Observe {
         self.step = Step::Judge;
         self.recorded = cx.parent.status.children.iter().map(|child| (child.id(), child.clone())).collect();
         let is_child = |live: &Live| match plan::prune_action(&live.object, &cx.parent.set) {
-            Some(PruneAction::Leave) => self.recorded.contains_key(&live.object.id()),
+            // Ignored objects and finished hooks stay in the cluster without being children.
+            Some(action) if action == PruneAction::Leave || is_hook(live) => {
+                self.recorded.contains_key(&live.object.id())
+            }
             action => action.is_some() && is_in_inventory(&live.object, state, cx),
         };
         let children = cx.live.children(&|_, _, _| true).into_iter().filter(is_child);
@@ -82,7 +86,8 @@ impl Observe {
         let mut round = Round::new();
         for (at, (live, facts)) in self.live.iter().enumerate() {
             let id = live.object.id();
-            let applied = self.obstacle.is_none() && self.recorded.get(&id).is_none_or(was_applied);
+            // More hooks may follow one that was running, so its end does not make the parent Ready.
+            let applied = self.obstacle.is_none() && !is_hook(live) && self.recorded.get(&id).is_none_or(was_applied);
             let mut health: HealthCache = earlier.remove(&id).unwrap_or_default();
             round.extend(health.update(live, applied, facts, rules, cx).map(|request| (at, request)));
             state.unrendered.insert(id, health);
@@ -127,6 +132,10 @@ impl Observe {
             ..Observation::default()
         }
     }
+}
+
+fn is_hook(live: &Live) -> bool {
+    HookPhase::of_live(&live.object).is_some()
 }
 
 fn was_applied(child: &ChildStatus) -> bool {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::hook_state;
 use super::removal::{PruneCandidate, Removal};
 use super::request::{Context, Live, Request, Response, Round, Ticket, UnknownKind};
 use super::state::ParentState;
@@ -89,7 +90,7 @@ impl Prune {
     }
 
     fn start(&mut self, state: &mut ParentState, cx: &Context<'_>) -> Round {
-        state.desired().for_each(|desired| self.inventory.add(&desired.id));
+        state.desired().chain(state.pending_hooks()).for_each(|desired| self.inventory.add(&desired.id));
         self.unknown = cx.live.unknown_kinds().to_vec();
         self.found = cached_candidates(state, cx);
         let (watched, unknown) = (cx.live.watched_kinds(), &self.unknown);
@@ -186,6 +187,8 @@ fn marked_candidate(live: Live, state: &ParentState, cx: &Context<'_>) -> Option
 fn candidate(live: Live, action: PruneAction, state: &ParentState, cx: &Context<'_>) -> Option<PruneCandidate> {
     // One object can be served under two groups, and be desired under the other.
     let is_desired = state.children.iter().any(|child| child.uid.as_deref() == Some(live.object.meta("uid")));
+    let action =
+        hook_state::prune_action(state.hooks.as_deref(), &live.object, action, cx.parent.object.is_terminating());
     (is_in_inventory(&live.object, state, cx) && !is_desired).then(|| PruneCandidate::new(live, action))
 }
 

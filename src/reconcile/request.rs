@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::hook_state::HookProgress;
 use super::parent::Parent;
 use super::timing::{Now, Requeue};
 use crate::health::{self, cause::Cause};
@@ -90,6 +91,8 @@ pub(crate) enum Request {
     HealthFacts(Live),
     /// Starts or updates a watch on a workload's pods. Unless it is urgent, it starts after a moment.
     WatchPods { workload: Live, urgent: bool },
+    /// Stores how far the hooks have got, with the render that they belong to.
+    SaveHookProgress(HookProgress),
     /// A merge patch of the parent's metadata. If it fails, the reconcile ends.
     PatchParent(Value),
 }
@@ -119,6 +122,8 @@ pub(crate) enum DeleteReason {
     Recreate {
         immutable_fields: Vec<String>,
     },
+    /// A hook of an earlier run is in the way of this one.
+    ReplaceHook,
     /// With the objects that hold data and go with it, as its manifest asks.
     Prune {
         cascade: Vec<ObjectId>,

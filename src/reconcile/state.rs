@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::child::{ChildState, LastApplied, TrackedChild};
 use super::health::{HealthCache, HealthRules};
+use super::hook_state::{HookRun, HookState};
 use super::parent::Parent;
 use super::refusal::RefusalCause;
 use super::timing::{BriefWait, Now, Requeue, Retry};
@@ -15,6 +16,7 @@ use crate::api::Status;
 use crate::backoff::Backoff;
 use crate::health::Health;
 use crate::manifest::{Object, ObjectId};
+use crate::plan::hook::{Hook, HookPhase};
 use crate::plan::{self, Desired, ForwardReference, Inventory};
 use crate::status::{Child, Obstacle};
 
@@ -36,6 +38,7 @@ impl RenderInputs {
 }
 
 /// What holds for all the children of one render.
+#[derive(Default)]
 pub(crate) struct Render {
     pub(super) rules: HealthRules,
     /// The workloads that the package's own autoscalers scale.
@@ -62,6 +65,8 @@ pub(crate) struct ParentState {
     pub(super) render: Option<Render>,
     /// Its children, in the order in which they are applied.
     pub(super) children: Vec<TrackedChild>,
+    /// Set for a chart.
+    pub(super) hooks: Option<Box<HookState>>,
     /// Former children that may still exist. One that has lost its label is in no cache, and is found only by name.
     pub(super) dropped: BTreeSet<ObjectId>,
     /// Every kind and namespace in which there may be children. It shrinks only after a complete prune.
@@ -92,12 +97,14 @@ impl ParentState {
         self.inventory.namespaces.extend(namespaces);
         // A new spec ends every backoff: `adopt`, another account or `Orphan` may be the way out.
         if std::mem::replace(&mut self.generation, parent.generation()) != parent.generation() {
-            self.children.iter_mut().for_each(TrackedChild::reset_backoff);
+            let hook = self.hooks.as_mut().and_then(|hooks| hooks.current.as_mut());
+            self.children.iter_mut().chain(hook).for_each(TrackedChild::reset_backoff);
             self.failed_removals.values_mut().for_each(|failed| failed.retry = Retry::immediately(now));
         }
         if parent.object.is_terminating() {
             self.drop_children();
             self.last_render = None;
+            self.hooks.take_if(|hooks| hooks.phases != HookPhase::DELETE);
         }
     }
 
@@ -119,7 +126,7 @@ impl ParentState {
     /// Replaces the desired children, which must be in the order in which they are applied.
     pub fn set_render(&mut self, parent: &Parent, inputs: RenderInputs, desired: Vec<Desired>, rules: HealthRules) {
         let applied_per_status = self.applied_per_status(parent, &inputs);
-        self.render = Some(Render::new(&desired, rules));
+        (self.render, self.hooks) = (Some(Render::new(&desired, rules)), None);
         let mut earlier: HashMap<ObjectId, TrackedChild> =
             self.children.drain(..).map(|child| (child.desired.id.clone(), child)).collect();
         let mut track = |desired: Desired| {
@@ -143,6 +150,44 @@ impl ParentState {
         self.children = children;
         self.children.shrink_to_fit();
         self.last_render = Some(LastRender { inputs, error: None });
+    }
+
+    /// Call this after [`Self::set_render`] of a chart, or before an uninstall. `hooks` are those of the two `phases`,
+    /// and `rendered` names the hooks of every phase.
+    pub fn set_hooks(
+        &mut self,
+        run: HookRun,
+        phases: [HookPhase; 2],
+        mut hooks: Vec<Hook>,
+        rendered: HashSet<ObjectId>,
+    ) {
+        // An object that is a child as well must not be deleted as a hook. It is only applied early.
+        for child in &mut self.children {
+            let is_early_hook = |hook: &Hook| hook.desired.id == child.desired.id && hook.phase == phases[0];
+            child.desired.policy.before_hooks |= hooks.iter().any(is_early_hook);
+            hooks.retain(|hook| hook.desired.id != child.desired.id);
+        }
+        let hooks = HookState::new(run, phases, hooks, rendered);
+        hooks.pending().iter().for_each(|hook| self.inventory.add(&hook.desired.id));
+        self.hooks = Some(Box::new(hooks));
+    }
+
+    pub fn has_hooks(&self) -> bool {
+        self.hooks.is_some()
+    }
+
+    /// The hooks that may still have to run.
+    pub fn pending_hooks(&self) -> impl Iterator<Item = &Desired> {
+        self.hooks.iter().flat_map(|hooks| hooks.pending()).map(|hook| &hook.desired)
+    }
+
+    /// The inventory with the children and hooks that are about to be written.
+    pub(super) fn extend_inventory(&mut self) -> &Inventory {
+        let hooks = self.hooks.iter().flat_map(|hooks| hooks.pending()).map(|hook| &hook.desired);
+        for desired in self.children.iter().map(|child| &child.desired).chain(hooks) {
+            self.inventory.add(&desired.id);
+        }
+        &self.inventory
     }
 
     /// After a restart: the children of which the status says that this very render is applied.
@@ -194,7 +239,8 @@ impl ParentState {
 
     /// The workloads whose pods should still be watched.
     pub fn pod_watches(&self) -> impl Iterator<Item = &ObjectId> {
-        let rendered = self.children.iter().map(|child| (&child.desired.id, &child.health));
+        let hook = self.hooks.as_ref().and_then(|hooks| hooks.current.as_ref());
+        let rendered = self.children.iter().chain(hook).map(|child| (&child.desired.id, &child.health));
         rendered.chain(&self.unrendered).filter(|(_, health)| health.watches_pods()).map(|(id, _)| id)
     }
 

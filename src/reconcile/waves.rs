@@ -16,6 +16,7 @@ use crate::health::{Health, Verdict};
 use crate::manifest::Object;
 use crate::manifest::kinds::Stage;
 use crate::plan::Need;
+use crate::plan::hook::HookPhase;
 use crate::status::Child;
 
 /// Children that are worked on at a time. Each holds its parsed objects, so this bounds a large parent's memory.
@@ -27,12 +28,15 @@ enum Blocker {
     Wave(i32),
     /// A webhook that nothing answers yet would refuse the resources that it guards.
     CustomResources,
+    Hooks(HookPhase),
 }
 
 pub(super) struct Waves {
     gate: Gate,
     /// False in a dry run, which shows what every wave would do.
     awaits_lower_waves: bool,
+    /// The phase of hooks that must end first, if one must.
+    hooks: Option<HookPhase>,
     /// By the child's position. None until it is done.
     outcomes: Vec<Option<ChildOutcome>>,
     batch: Range<usize>,
@@ -47,10 +51,11 @@ pub(super) struct Waves {
 }
 
 impl Waves {
-    pub fn new(gate: Gate, awaits_lower_waves: bool) -> Self {
+    pub fn new(gate: Gate, awaits_lower_waves: bool, hooks: Option<HookPhase>) -> Self {
         Self {
             gate,
             awaits_lower_waves,
+            hooks,
             outcomes: Vec::new(),
             batch: 0..0,
             blocker: None,
@@ -119,10 +124,19 @@ impl Waves {
         };
     }
 
+    fn blocker_of(&self, child: &TrackedChild) -> Option<Blocker> {
+        match self.hooks {
+            Some(_) if precedes_hooks(child) => None,
+            Some(phase) => Some(Blocker::Hooks(phase)),
+            None => self.blocker,
+        }
+    }
+
     fn start_child(&mut self, children: &mut [TrackedChild], render: &Render, cx: &mut Context<'_>) {
         let at = self.next;
         self.next += 1;
-        let is_blocked = self.blocker.is_some() && self.gate == Gate::Open && !may_fix_webhook(children, at);
+        let is_blocked =
+            self.blocker_of(&children[at]).is_some() && self.gate == Gate::Open && !may_fix_webhook(children, at);
         let gate = if is_blocked { Gate::RepairsOnly } else { self.gate };
         let child = &mut children[at];
         self.outcomes[at] = match cx.live.check_kind(&child.desired.api_version, &child.desired.id.kind) {
@@ -141,7 +155,7 @@ impl Waves {
     /// Says what the batch's held children wait for, and notes whether later waves must wait for this one.
     fn end_batch(&mut self, children: &[TrackedChild], render: &Render) {
         for at in self.batch.clone() {
-            let waits_for = self.blocker.map(|blocker| self.describe(blocker, at, children, render));
+            let waits_for = self.blocker_of(&children[at]).map(|blocker| self.describe(blocker, at, children, render));
             let Some(ChildOutcome { child, is_held, .. }) = &mut self.outcomes[at] else { continue };
             if let Some(message) = waits_for.filter(|_| *is_held) {
                 let health =
@@ -163,7 +177,11 @@ impl Waves {
     }
 
     fn describe(&self, blocker: Blocker, at: usize, children: &[TrackedChild], render: &Render) -> String {
-        let Blocker::Wave(wave) = blocker else { return "waits for the package's custom resources".to_owned() };
+        let wave = match blocker {
+            Blocker::Wave(wave) => wave,
+            Blocker::CustomResources => return "waits for the package's custom resources".to_owned(),
+            Blocker::Hooks(phase) => return format!("waits for the {} hooks", phase.name()),
+        };
         let is_unready = |from: usize| self.outcomes[from].as_ref().is_some_and(|it| !it.child.is_current());
         let needers = render.forward_references.iter().filter(|it| it.to == at && it.need == Need::Prerequisite);
         match needers.map(|reference| reference.from).find(|from| is_unready(*from)) {
@@ -174,6 +192,11 @@ impl Waves {
             None => format!("waits for wave {wave}"),
         }
     }
+}
+
+/// Hooks need their namespace, and may use the kinds in a chart's `crds/`.
+pub(super) fn precedes_hooks(child: &TrackedChild) -> bool {
+    child.desired.policy.before_hooks || child.desired.id.kind.is_namespace()
 }
 
 /// Whether this child configures a webhook that another child was refused by, because it could not be reached.

@@ -173,6 +173,8 @@ impl<'a> DryRun<'a> {
                 notes.effects.insert(live.id(), Effect::new(Action::Recreate, live, message));
                 notes.unchecked.insert(live.id(), live.clone());
             }
+            // A dry run lists the hooks without running them.
+            DeleteReason::ReplaceHook => {}
             DeleteReason::Prune { cascade } => {
                 let lines = Vec::from_iter(cascade.iter().map(|id| format!("also deletes {id}")));
                 self.note_removal(Effect::new(Action::Prune, live, lines.join("\n")));
@@ -218,6 +220,7 @@ impl<'a> DryRun<'a> {
             Request::ListChildren { .. }
             | Request::WatchPods { .. }
             | Request::IsAccountGone
+            | Request::SaveHookProgress(_)
             | Request::PatchParent(_) => Reply::Done,
         })
     }

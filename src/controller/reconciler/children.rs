@@ -45,7 +45,7 @@ impl Children {
             context.discovery.invalidate(&gone.resource);
         }
         let known = Vec::from_iter(self.stores.iter().map(|store| store.resource.clone()));
-        let desired = Vec::from_iter(state.desired().filter(|_| has_render));
+        let desired = Vec::from_iter(state.desired().filter(|_| has_render).chain(state.pending_hooks()));
         let kinds = match Kinds::resolve(&context.discovery, parent, &desired, state.inventory(), &known).await {
             Ok(kinds) => kinds,
             Err(ScopeChanged) => {

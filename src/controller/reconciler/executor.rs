@@ -57,6 +57,7 @@ impl Executor for LiveExecutor<'_> {
                 self.watch_pods(&workload.object, urgent);
                 Reply::Done
             }
+            Request::SaveHookProgress(_) => Err(Error::NoAnswer("there is no stored render".to_owned()))?,
             Request::PatchParent(patch) => self.writer.patch(patch).await.map(|()| Reply::Done)?,
         })
     }
