@@ -97,6 +97,44 @@ spec:
                   maxLength: 253
                   pattern: "^[A-Za-z0-9][A-Za-z0-9._-]*$"
                   type: string
+                settings:
+                  description: A rollcall.yaml for packages that have none, such as charts.
+                  properties:
+                    allowEmpty:
+                      description: Whether a render may have no objects.
+                      type: boolean
+                    conditions:
+                      description: Children's conditions that each parent repeats.
+                      items:
+                        description: Stands for a list item of any shape in a schema.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    defaultNamespace:
+                      description: Where the children of a cluster-scoped parent go, unless it has a targetNamespace.
+                      type: string
+                    health:
+                      description: Health rules for the children's kinds.
+                      items:
+                        description: Stands for a list item of any shape in a schema.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    observedState:
+                      description: Children's fields that each parent shows in status.observedState.
+                      items:
+                        description: Stands for a list item of any shape in a schema.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    patches:
+                      description: Changes to the rendered objects, made before a parent's own patches.
+                      items:
+                        description: Stands for a list item of any shape in a schema.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                  type: object
                 source:
                   description: Where the packages come from. Exactly one field is set.
                   maxProperties: 1
@@ -146,6 +184,42 @@ spec:
                           type: string
                       required:
                         - url
+                      type: object
+                    helm:
+                      description: A chart in a Helm repository or an OCI registry.
+                      properties:
+                        chart:
+                          description: The chart's name.
+                          maxLength: 253
+                          pattern: "^[A-Za-z0-9][A-Za-z0-9._-]*$"
+                          type: string
+                        insecure:
+                          description: Whether an oci:// registry is reached by plain HTTP.
+                          type: boolean
+                        repository:
+                          description: The URL of a Helm repository, or oci:// and the registry's path without the chart's name.
+                          pattern: "^(https?|oci)://"
+                          type: string
+                        secretRef:
+                          description: A Secret with username and password, bearerToken or .dockerconfigjson, and optionally ca.crt.
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              type: string
+                            namespace:
+                              description: The Secret's namespace.
+                              type: string
+                          required:
+                            - name
+                            - namespace
+                          type: object
+                        version:
+                          description: A version, or a range in Helm's syntax such as 6.x. The channel stable is its highest version. The default is any but a prerelease.
+                          maxLength: 512
+                          type: string
+                      required:
+                        - chart
+                        - repository
                       type: object
                     http:
                       description: A repository on a web server.
@@ -207,6 +281,7 @@ spec:
                           - imageRegistry
                           - valuesFrom
                           - adopt
+                          - chartValues
                         type: string
                       type: array
                     namespaces:
@@ -429,6 +504,11 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   type: array
+                releaseName:
+                  description: What a chart sees as .Release.Name. The default is the parent's name.
+                  maxLength: 53
+                  pattern: "^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$"
+                  type: string
                 serviceAccountName:
                   description: The account of the parent's own namespace as which children are written. Only for namespaced parents.
                   pattern: "^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$"
@@ -442,6 +522,7 @@ spec:
                   type: string
                 values:
                   description: What the templates see as `values`. They win over valuesFrom and the package's defaults.
+                  nullable: true
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 valuesFrom:
@@ -732,6 +813,11 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   type: array
+                releaseName:
+                  description: What a chart sees as .Release.Name. The default is the parent's name.
+                  maxLength: 53
+                  pattern: "^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$"
+                  type: string
                 serviceAccountName:
                   description: The account of the parent's own namespace as which children are written. Only for namespaced parents.
                   pattern: "^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$"
@@ -745,6 +831,7 @@ spec:
                   type: string
                 values:
                   description: What the templates see as `values`. They win over valuesFrom and the package's defaults.
+                  nullable: true
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 valuesFrom:

@@ -34,6 +34,9 @@ pub(crate) struct BundleSpec {
     /// What namespaced parents that name no service account may do with the controller's rights.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tenants: Tenants,
+    /// A rollcall.yaml for packages that have none, such as charts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: Option<PackageSettings>,
 }
 
 impl BundleSpec {
@@ -58,6 +61,8 @@ pub(crate) enum Source {
     Git(GitSource),
     /// Packages in an OCI registry, with versions and channels as tags.
     Oci(OciSource),
+    /// A chart in a Helm repository or an OCI registry.
+    Helm(HelmSource),
 }
 
 impl Source {
@@ -68,14 +73,15 @@ impl Source {
 
     /// Whether only the versions that are in use are fetched.
     pub fn is_fetched_in_part(&self) -> bool {
-        matches!(self, Self::Http(_) | Self::Oci(_))
+        matches!(self, Self::Http(_) | Self::Oci(_) | Self::Helm(_))
     }
 
     pub fn secret_ref(&self) -> Option<&SecretRef> {
         match self {
             Self::Http(HttpSource { secret_ref, .. })
             | Self::Git(GitSource { secret_ref, .. })
-            | Self::Oci(OciSource { secret_ref, .. }) => secret_ref.as_ref(),
+            | Self::Oci(OciSource { secret_ref, .. })
+            | Self::Helm(HelmSource { secret_ref, .. }) => secret_ref.as_ref(),
             Self::Files(_) | Self::Archive(_) | Self::Directory(_) => None,
         }
     }
@@ -125,6 +131,55 @@ pub(crate) struct OciSource {
     /// A Secret with username and password, or .dockerconfigjson, and optionally ca.crt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secret_ref: Option<SecretRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct HelmSource {
+    /// The URL of a Helm repository, or oci:// and the registry's path without the chart's name.
+    #[schemars(regex(pattern = r"^(https?|oci)://"))]
+    pub repository: String,
+    /// The chart's name.
+    #[schemars(regex(pattern = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"), length(max = 253))]
+    pub chart: String,
+    /// A version, or a range in Helm's syntax such as 6.x. The channel stable is its highest version. The default is any but a prerelease.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 512))]
+    pub version: Option<String>,
+    /// Whether an oci:// registry is reached by plain HTTP.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub insecure: bool,
+    /// A Secret with username and password, bearerToken or .dockerconfigjson, and optionally ca.crt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_ref: Option<SecretRef>,
+}
+
+/// The fields of rollcall.yaml that a bundle can give. They are checked when the package is loaded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct PackageSettings {
+    /// Where the children of a cluster-scoped parent go, unless it has a targetNamespace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub default_namespace: Option<String>,
+    /// Whether a render may have no objects.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allow_empty: bool,
+    /// Health rules for the children's kinds.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Vec<OpenObject>")]
+    pub health: Vec<Value>,
+    /// Children's conditions that each parent repeats.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Vec<OpenObject>")]
+    pub conditions: Vec<Value>,
+    /// Children's fields that each parent shows in status.observedState.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Vec<OpenObject>")]
+    pub observed_state: Vec<Value>,
+    /// Changes to the rendered objects, made before a parent's own patches.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Vec<OpenObject>")]
+    pub patches: Vec<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -200,6 +255,7 @@ pub(crate) enum TenantSetting {
     ImageRegistry,
     ValuesFrom,
     Adopt,
+    ChartValues,
 }
 
 /// What the source offers, and how far the parents have followed.

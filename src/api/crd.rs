@@ -40,12 +40,11 @@ pub(crate) fn core() -> [Value; 3] {
             condition_column("Message", "Ready", "message", 1),
         ]),
     );
-    let namespaced = parent(
-        &kind(RELEASE, "ar", Scope::Namespaced),
-        "One install of an addon, in a namespace.",
-        schema_of::<ParentSpec>(),
-    );
     let mut spec = schema_of::<ParentSpec>();
+    // Server-side apply does not drop a null as other writes do, and turns a map that loses its last field into one.
+    spec["properties"]["values"]["nullable"] = true.into();
+    let namespaced =
+        parent(&kind(RELEASE, "ar", Scope::Namespaced), "One install of an addon, in a namespace.", spec.clone());
     spec["x-kubernetes-validations"] = json!([
         {
             "rule": "!has(self.serviceAccountName)",
@@ -70,7 +69,7 @@ pub(crate) fn own_kind(bundle: &str, kind: &OwnKind, mut values: Value) -> Value
     let properties = values.map_at(&["properties"]);
     properties.append(choice.map_at(&["properties"]));
     properties.insert("rollcall".to_owned(), schema_of::<Settings>());
-    // Server-side apply does not drop a null as other writes do, and turns a map that loses its last field into one.
+    // For the reason that a release's `values` is nullable.
     values["nullable"] = true.into();
     values["properties"]["rollcall"]["nullable"] = true.into();
     let mut crd = parent(kind, &format!("One install of the addon {bundle}."), values);

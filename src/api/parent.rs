@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::bundle::OpenObject;
@@ -12,6 +12,8 @@ use super::{GROUP, is_default};
 use crate::manifest::{Object, decode};
 
 pub(crate) const DEFAULT_CHANNEL: &str = "stable";
+/// With the value "true" and `adopt`, the parent takes over the Helm release of its release name.
+pub(crate) const FROM_HELM_ANNOTATION: &str = "rollcall.dev/from-helm";
 /// The fields of an own kind's spec that are not values.
 pub(crate) const RESERVED_FIELDS: [&str; 4] = ["version", "channel", "patches", "rollcall"];
 
@@ -22,13 +24,17 @@ pub(crate) struct ParentSpec {
     #[schemars(length(min = 1, max = 253))]
     pub bundle: String,
     /// What the templates see as `values`. They win over valuesFrom and the package's defaults.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "is_default")]
     #[schemars(schema_with = "open_object")]
     pub values: Map<String, Value>,
     #[serde(flatten)]
     pub choice: Choice,
     #[serde(flatten)]
     pub settings: Settings,
+}
+
+fn null_as_empty<'de, D: Deserializer<'de>>(values: D) -> Result<Map<String, Value>, D::Error> {
+    Option::deserialize(values).map(Option::unwrap_or_default)
 }
 
 impl ParentSpec {
@@ -93,6 +99,13 @@ pub(crate) struct Settings {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(regex(pattern = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"))]
     pub target_namespace: Option<String>,
+    /// What a chart sees as .Release.Name. The default is the parent's name.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(
+        regex(pattern = r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$"),
+        length(max = 53)
+    )]
+    pub release_name: Option<String>,
     /// Add the target namespace as a child.
     #[serde(skip_serializing_if = "is_default")]
     pub create_namespace: bool,

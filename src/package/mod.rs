@@ -1,5 +1,6 @@
 //! A package's files and settings, and the repository of versions and channels around it.
 
+pub(crate) mod helm_release;
 mod layout;
 pub(crate) mod patch;
 mod repository;

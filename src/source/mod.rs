@@ -65,7 +65,7 @@ pub(crate) fn inline(source: &Source) -> Option<Result<Files, Error>> {
                 .map_err(|_| Error::Invalid("not base64; write the bundle with `rollcall pack`".to_owned()));
             Some(bytes.and_then(|bytes| archive::unpack(&bytes)).map_err(|error| error.within("source.archive")))
         }
-        Source::Directory(_) | Source::Http(_) | Source::Git(_) | Source::Oci(_) => None,
+        Source::Directory(_) | Source::Http(_) | Source::Git(_) | Source::Oci(_) | Source::Helm(_) => None,
     }
 }
 
@@ -123,6 +123,7 @@ impl Fetcher {
             Source::Http(source) => self.cache.http.fetch(source, request).await,
             Source::Git(source) => self.cache.git.fetch(source, request).await,
             Source::Oci(source) => self.cache.oci.fetch(source, request).await,
+            Source::Helm(_) => Err(Error::Invalid("source.helm cannot be fetched by this build".to_owned())),
         }
     }
 }
