@@ -39,6 +39,8 @@ pub mod sandbox;
 #[cfg(feature = "controller")]
 mod source;
 pub mod status;
+#[cfg(feature = "controller")]
+mod stored;
 #[cfg(test)]
 mod testing;
 #[cfg(feature = "controller")]

@@ -37,6 +37,9 @@ pub(super) struct Args {
     /// Serve only the parents that match this label selector
     #[arg(long, short = 'l')]
     selector: Option<String>,
+    /// Where to store renders of charts, and the last good packages [default: the pod's, or else rollcall-system]
+    #[arg(long, value_name = "NAME")]
+    state_namespace: Option<String>,
     /// The form of the log, which goes to standard error
     #[arg(long, value_enum, default_value_t = LogFormat::Text)]
     log_format: LogFormat,
@@ -73,6 +76,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         lease: args.leader_elect.then_some(Duration::from_secs(args.lease_duration)),
         watch_namespace: args.watch_namespace,
         selector: args.selector,
+        state_namespace: args.state_namespace,
     };
     let outcome = Controller::new(args.connection.client().await?).with_options(options).run(shutdown).await;
     if let Err(error @ (Error::LeadershipLost | Error::TaskPanicked(_))) = outcome {

@@ -60,6 +60,8 @@ impl Fetched {
 pub(super) struct SourceState {
     pub fetched: watch::Sender<Option<Arc<Fetched>>>,
     pub fetch_requested: Notify,
+    /// The stored versions, while the source gives nothing. They are not offered: a parent may only keep its own.
+    pub last_good: Mutex<Option<Arc<Repository>>>,
 }
 
 impl SourceState {

@@ -17,6 +17,8 @@ use super::queue::Queue;
 use super::value_watches::ValueWatches;
 use crate::cluster::{Cluster, Discovery, PodWatches};
 use crate::plan::Shard;
+use crate::stored::Storage;
+use crate::tools::Tools;
 
 /// Requests about children that may be in flight. Each worker may have one of its own besides.
 const CHILD_REQUESTS: usize = 24;
@@ -35,6 +37,8 @@ pub(super) struct Context {
     pub pod_watches: Arc<PodWatches>,
     pub child_requests: Semaphore,
     pub renders: Semaphore,
+    pub storage: Storage,
+    pub tools: Tools,
     pub repository_root: Option<PathBuf>,
     pub metrics: Arc<Metrics>,
 }
@@ -64,6 +68,8 @@ impl Context {
             pod_watches: PodWatches::new(cluster.clone()),
             child_requests: Semaphore::new(CHILD_REQUESTS),
             renders: Semaphore::new(RENDERS),
+            storage: Storage::new(cluster.clone(), &options.state_namespace_or_default()),
+            tools: Tools::new(),
             repository_root: options.repository_root.clone(),
             cluster,
             shard,

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::bundle_controller;
 use super::context::Context;
 use super::queue::Key;
 use super::reconciler::{self, Retained};
+use super::{bundle_controller, garbage};
 use crate::cluster::Task;
 use crate::manifest::ObjectId;
 use crate::reconcile::{Priority, Requeue};
@@ -35,6 +35,7 @@ pub(super) async fn run(context: Arc<Context>, shutdown: impl Future<Output = ()
         supervisor.spawn("the bundle controller", bundle_controller::run(context.clone())),
         supervisor.spawn("the requeue timer", requeue_parents(context.clone())),
         supervisor.spawn("the housekeeping task", keep_house(context.clone())),
+        supervisor.spawn("the garbage collection", garbage::collect(context.clone())),
     ];
     let mut shutdown = std::pin::pin!(shutdown);
     tokio::select! {

@@ -17,6 +17,7 @@ pub(super) struct Metrics {
     durations: Histogram,
     requests: Family<Labels, Counter>,
     pub renders: Counter,
+    pub builds: Counter,
 }
 
 impl Metrics {
@@ -26,6 +27,7 @@ impl Metrics {
             durations: Histogram::new(exponential_buckets(0.001, 4.0, 9)),
             requests: Family::default(),
             renders: Counter::default(),
+            builds: Counter::default(),
         }
     }
 
@@ -46,5 +48,6 @@ impl Metrics {
         registry.register("reconcile_duration_seconds", "How long a reconcile took", self.durations.clone());
         registry.register("requests", "Requests to the API server; code 0 is no answer", self.requests.clone());
         registry.register("renders", "Renders of a package for a parent", self.renders.clone());
+        registry.register("builds", "Builds of a parent's charts and kustomizations", self.builds.clone());
     }
 }

@@ -8,6 +8,7 @@ mod bundle_controller;
 mod bundles;
 mod child_watches;
 mod context;
+mod garbage;
 mod leader;
 mod manager;
 mod metrics;
@@ -62,6 +63,7 @@ impl Controller {
         let Self { client, options, addon } = self;
         let shard =
             Shard::new(options.watch_namespace.as_deref(), options.selector.as_deref()).map_err(Error::Options)?;
+        options.check_state_namespace()?;
         let metrics = Arc::new(Metrics::new());
         let cluster = Cluster::new(client).counted(metrics.request_counter());
         let probes = Arc::new(Probes::new(metrics.clone()));

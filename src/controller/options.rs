@@ -4,6 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::plan::is_namespace_name;
+use crate::stored::DEFAULT_NAMESPACE;
+
 /// Why a controller could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -39,4 +42,21 @@ pub struct Options {
     pub watch_namespace: Option<String>,
     /// Serve only the parents that this label selector matches.
     pub selector: Option<String>,
+    /// Where to store renders of charts and the last good packages, as Secrets. By default it is the pod's own
+    /// namespace, and outside a pod `rollcall-system`. It is created when it is first needed.
+    pub state_namespace: Option<String>,
+}
+
+impl Options {
+    pub(super) fn check_state_namespace(&self) -> Result<(), Error> {
+        match self.state_namespace.as_deref().filter(|name| !is_namespace_name(name)) {
+            Some(name) => Err(Error::Options(format!("the state namespace {name:?} is not the name of a namespace"))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn state_namespace_or_default(&self) -> String {
+        let of_pod = || kube::Config::incluster().ok().map(|config| config.default_namespace);
+        self.state_namespace.clone().or_else(of_pod).unwrap_or_else(|| DEFAULT_NAMESPACE.to_owned())
+    }
 }

@@ -1,15 +1,20 @@
 //! A rendered object, made ready to apply.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::sync::Arc;
 
 use base64::prelude::*;
+use flate2::Compression;
+use flate2::bufread::{DeflateDecoder, DeflateEncoder};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{ApplySet, PART_OF};
 use crate::manifest::policy::{DIGEST, OWNER, Policy};
 use crate::manifest::{Object, ObjectId};
+
+const MAX_PLAIN_BYTES: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Desired {
@@ -18,8 +23,39 @@ pub(crate) struct Desired {
     pub policy: Policy,
     pub digest: String,
     set: Arc<ApplySet>,
-    /// JSON text, which takes a tenth of the memory of a tree. Our label and annotations are added on use.
-    body: Box<str>,
+    /// Whether the text `caBundle` is in it, which spares most children a look at their managed fields.
+    pub(super) mentions_ca_bundle: bool,
+    /// Our label and annotations are added on use.
+    body: Body,
+}
+
+/// JSON text, which takes a tenth of the memory of a tree. A large one, such as a CRD, is compressed as well.
+#[derive(Clone, Debug)]
+enum Body {
+    Plain(Box<str>),
+    Compressed(Box<[u8]>),
+}
+
+impl Body {
+    fn new(text: &str) -> Self {
+        let mut compressed = Vec::new();
+        let mut compress = || DeflateEncoder::new(text.as_bytes(), Compression::fast()).read_to_end(&mut compressed);
+        if text.len() > MAX_PLAIN_BYTES && compress().is_ok() {
+            Self::Compressed(compressed.as_slice().into())
+        } else {
+            Self::Plain(text.into())
+        }
+    }
+
+    fn parse(&self) -> Value {
+        let parsed = match self {
+            Self::Plain(text) => serde_json::from_str(text),
+            Self::Compressed(bytes) => {
+                serde_json::from_str(&std::io::read_to_string(DeflateDecoder::new(&bytes[..])).unwrap_or_default())
+            }
+        };
+        parsed.unwrap_or_default()
+    }
 }
 
 impl Desired {
@@ -40,19 +76,16 @@ impl Desired {
             body = object.to_string();
         }
         let (id, api_version) = (object.id(), object.api_version().to_owned());
-        Ok(Self { id, api_version, policy, digest, set: set.clone(), body: body.as_str().into() })
+        let mentions_ca_bundle = body.contains("caBundle");
+        Ok(Self { id, api_version, policy, digest, set: set.clone(), mentions_ca_bundle, body: Body::new(&body) })
     }
 
     pub fn object(&self) -> Value {
-        let mut object: Value = serde_json::from_str(&self.body).unwrap_or_default();
+        let mut object = self.body.parse();
         object.set_label(PART_OF, &self.set.id);
         object.set_annotation(OWNER, &self.set.owner);
         object.set_annotation(DIGEST, &self.digest);
         object
-    }
-
-    pub fn body(&self) -> &str {
-        &self.body
     }
 }
 
@@ -66,7 +99,7 @@ pub(crate) fn place(object: &mut Value, namespaced: bool, default_namespace: &st
 }
 
 /// Removes what would make an apply fail, repeat itself or lose something.
-fn normalise(object: &mut Value) {
+pub(crate) fn normalise(object: &mut Value) {
     // What the server sets, and exported manifests still carry.
     const SET_BY_SERVER: [&str; 7] =
         ["creationTimestamp", "deletionTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
@@ -127,6 +160,14 @@ pub(super) mod tests {
         ] {
             assert_eq!(desired(text).object().pointer(pointer), expected.map(yaml).as_ref(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_large_body_is_kept_compressed_and_comes_back_whole() {
+        let value = "a caBundle ".repeat(10_000);
+        let large = desired(&format!("{{apiVersion: v1, kind: ConfigMap, data: {{a: '{value}'}}}}"));
+        assert!(matches!(&large.body, Body::Compressed(bytes) if bytes.len() < value.len() / 10));
+        assert!(large.mentions_ca_bundle && large.object()["data"]["a"] == value);
     }
 
     #[test]

@@ -2,8 +2,19 @@
 
 use serde_json::Value;
 
+use super::PART_OF;
 use crate::api::FIELD_MANAGER;
 use crate::manifest::Object;
+
+/// A manifest with the fields that Rollcall has applied to `live`, at their present values.
+pub(crate) fn as_applied(live: &Value) -> Value {
+    let mut object = Entry::ours(live).map(|entry| entry.fields().extract(live)).unwrap_or_default();
+    object.map_at(&["metadata", "labels"]).remove(PART_OF);
+    object.set_meta("name", live.name());
+    super::place(&mut object, !live.namespace().is_empty(), live.namespace());
+    (object["apiVersion"], object["kind"]) = (live.api_version().into(), live.kind().into());
+    object
+}
 
 /// One manager's entry.
 #[derive(Clone, Copy)]
@@ -73,6 +84,20 @@ impl<'a> Fields<'a> {
         };
         let best = self.0.as_object().into_iter().flatten().filter_map(fit).max_by_key(|(listed, _)| *listed);
         best.map_or(Fields::NONE, |(_, fields)| Self(fields))
+    }
+
+    /// The part of `value` that the manager owns.
+    fn extract(self, value: &Value) -> Value {
+        let owned = |fields: Self, value| fields.exists().then(|| fields.extract(value));
+        match value {
+            Value::Object(map) if !self.is_leaf() => {
+                map.iter().filter_map(|(name, value)| Some((name.clone(), owned(self.field(name), value)?))).collect()
+            }
+            Value::Array(items) if !self.is_leaf() => {
+                items.iter().filter_map(|item| owned(self.item(item), item)).collect()
+            }
+            _ => value.clone(),
+        }
     }
 
     /// Whether a field of this name is owned anywhere below.

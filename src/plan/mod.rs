@@ -16,14 +16,15 @@ mod step;
 mod yields;
 
 pub(crate) use applyset::{ApplySet, Inventory, PART_OF};
-pub(crate) use desired::{Desired, place};
+pub(crate) use desired::{Desired, normalise, place};
 pub(crate) use drift::Drift;
 pub(crate) use exclusive::clearing_patch;
+pub(crate) use fields::as_applied;
 pub(crate) use references::{ForwardReference, Need, forward_references};
 pub(crate) use removal::{
     PruneAction, contains_any, prune_action, prune_action_of_recorded, release_patch, removal_order,
 };
 pub(crate) use rights::Rights;
-pub(crate) use shard::Shard;
+pub(crate) use shard::{Shard, is_namespace_name};
 pub(crate) use step::{Step, StepContext, remaining_drift, step};
 pub(crate) use yields::{may_change_replicas, scale_target};

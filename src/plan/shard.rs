@@ -77,7 +77,7 @@ fn labels_of(object: &Value) -> BTreeMap<String, String> {
     BTreeMap::deserialize(&object["metadata"]["labels"]).unwrap_or_default()
 }
 
-fn is_namespace_name(name: &str) -> bool {
+pub(crate) fn is_namespace_name(name: &str) -> bool {
     name.len() <= 63 && is_word(name, "-") && !name.contains(|c: char| c.is_ascii_uppercase())
 }
 

@@ -14,7 +14,7 @@ const CA_BUNDLES: [&str; 3] =
     ["/webhooks/*/clientConfig/caBundle", "/spec/conversion/webhook/clientConfig/caBundle", "/spec/caBundle"];
 
 pub(super) fn yielded(desired: &Desired, live: &Value, autoscaled: bool) -> Vec<FieldPath> {
-    let injected = desired.body().contains("caBundle")
+    let injected = desired.mentions_ca_bundle
         && Entry::all(live).any(|entry| entry.manager() != FIELD_MANAGER && entry.fields().mentions("caBundle"));
     let paths = CA_BUNDLES.into_iter().filter(|_| injected).chain(autoscaled.then_some("/spec/replicas"));
     paths.filter_map(|path| FieldPath::parse(path).ok()).chain(desired.policy.ignored_fields.iter().cloned()).collect()

@@ -21,7 +21,7 @@ use crate::plan::{self, Desired, ForwardReference, Inventory};
 use crate::status::{Child, Obstacle};
 
 /// Everything that a render depends on. Two equal values give the same children.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct RenderInputs {
     revision: String,
     digest: [u8; 32],
@@ -34,6 +34,17 @@ impl RenderInputs {
     pub fn new(revision: &str, rest: &impl Serialize, is_dated_by_status: bool) -> Self {
         let digest = Sha256::digest(json!(rest).to_string()).into();
         Self { revision: revision.to_owned(), digest, is_dated_by_status }
+    }
+
+    /// The same inputs, for a render of which the status cannot say whether it is applied.
+    pub fn undated(self) -> Self {
+        Self { is_dated_by_status: false, ..self }
+    }
+}
+
+impl PartialEq for RenderInputs {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.revision, self.digest) == (&other.revision, other.digest)
     }
 }
 

@@ -23,6 +23,12 @@ pub(crate) enum Build {
     },
 }
 
+impl Build {
+    pub fn is_chart(&self) -> bool {
+        matches!(self, Self::Chart { .. })
+    }
+}
+
 /// What that run gave. This is what is stored, so its serde form is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Built {

@@ -12,6 +12,8 @@ use crate::manifest::Object;
 const MASK: &str = "***";
 /// Shorter strings are too common in ordinary words: masking them would garble messages, and so give them away.
 const MIN_LENGTH: usize = 6;
+/// Of the Secret data of one chart, since a mask stays in memory. Passwords and keys are short, and come first.
+const MAX_GENERATED_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Default)]
 pub(crate) struct Mask {
@@ -34,11 +36,23 @@ impl Mask {
     /// The mask for what the API server or a webhook says about `object`, which may quote a Secret's data.
     pub fn of_object(object: &Value) -> Self {
         let mut mask = Self::default();
-        let data = object["data"].as_object().filter(|_| object.is("", "Secret"));
-        for encoded in data.into_iter().flat_map(|data| data.values()).filter_map(Value::as_str) {
-            match BASE64_STANDARD.decode(encoded) {
-                Ok(bytes) => mask.add(&String::from_utf8_lossy(&bytes)),
-                Err(_) => mask.add(encoded),
+        secret_values(object).for_each(|value| mask.add(&value));
+        mask
+    }
+
+    /// The mask for a chart's Secrets. `public` are words that charts put there and that messages cannot do without.
+    pub fn of_generated(secrets: impl IntoIterator<Item = Value>, public: &[&str]) -> Self {
+        let mut values = BTreeSet::new();
+        for secret in secrets {
+            let strings = secret["stringData"].as_object().into_iter().flat_map(|strings| strings.values());
+            let all = secret_values(&secret).chain(strings.filter_map(Value::as_str).map(str::to_owned));
+            values.extend(all.filter(|value| !public.contains(&value.as_str())).map(|value| (value.len(), value)));
+        }
+        let (mut mask, mut total) = (Self::default(), 0);
+        for (length, value) in values {
+            total += length;
+            if total <= MAX_GENERATED_BYTES {
+                mask.add(&value);
             }
         }
         mask
@@ -94,6 +108,14 @@ impl Mask {
             child.state.iter_mut().for_each(|(_, value)| self.value(value));
         }
     }
+}
+
+/// The values in a Secret's `data`, decoded.
+fn secret_values(object: &Value) -> impl Iterator<Item = String> {
+    let data = object["data"].as_object().filter(|_| object.is("", "Secret"));
+    data.into_iter().flat_map(|data| data.values()).filter_map(Value::as_str).map(|encoded| {
+        BASE64_STANDARD.decode(encoded).map_or(encoded.to_owned(), |bytes| String::from_utf8_lossy(&bytes).into())
+    })
 }
 
 #[cfg(test)]

@@ -111,7 +111,12 @@ fn values_from_is_layered_and_watched() {
     // A listing of other people's Secrets asks only where to start watching.
     let requests = scene.world.requests();
     let mut listings = requests.iter().filter(|request| request.verb == "list" && request.resource == "secrets");
-    assert!(listings.all(|request| request.uri.contains("labelSelector=applyset") || request.uri.contains("limit=1")));
+    let selects = |uri: &str| {
+        ["applyset", "rollcall.dev%2Fstate", "owner%3Dhelm"]
+            .iter()
+            .any(|label| uri.contains(&format!("labelSelector={label}")))
+    };
+    assert!(listings.all(|request| selects(&request.uri) || request.uri.contains("limit=1")));
 }
 
 #[test]

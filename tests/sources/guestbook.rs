@@ -10,7 +10,7 @@ use super::servers::{PASSWORD, Tls, USERNAME, git, write};
 use crate::support::command::{assert_contains, rollcall, run};
 use crate::support::parent::{Parent, condition};
 use crate::support::scene::{Scene, config_map, deployment};
-use crate::support::world::World;
+use crate::support::world::{World, is_write, until};
 
 /// Version 0.1.0 has a ConfigMap `old`, and 0.2.0 has `new` instead. No kustomization lists `unlisted`.
 fn write_repository(folder: &Path) {
@@ -184,11 +184,24 @@ fn an_outage_disturbs_no_parent_even_across_a_restart() {
     parent.ready();
     scene.barrier();
 
-    let before = parent.now();
+    // So does the stored one, after a restart that writes nothing.
     drop(controller);
+    let restarted = jiff::Timestamp::now();
     let controller = world.controller(&[]);
     controller.until_idle(2);
-    // It cannot repair without its source, so the proof that it has reconciled the parent is in the metrics.
+    assert_eq!(world.requests().iter().filter(|it| it.received > restarted && is_write(it)).count(), 0);
+    scene.witness("ConfigMap", "old");
+    assert_eq!(parent.ready()["revision"], installed["revision"]);
+    let stored = world.kubectl("-n rollcall-system get secrets -o name");
+    assert!(stored.starts_with("secret/rollcall-package-") && stored.lines().count() == 1, "{stored}");
+    controller.until_idle(2);
+
+    let before = parent.now();
+    drop(controller);
+    world.kubectl("-n rollcall-system delete secrets --all");
+    let controller = world.controller(&[]);
+    controller.until_idle(2);
+    // With neither, it cannot repair, so the proof that it has reconciled the parent is in the metrics.
     controller.reconciles_after(1, || scene.kubectl("label configmap old touched=yes"));
     scene.barrier();
     assert_eq!(parent.now()["metadata"]["resourceVersion"], before["metadata"]["resourceVersion"]);
@@ -205,6 +218,12 @@ fn an_outage_disturbs_no_parent_even_across_a_restart() {
         assert_eq!(parent.ready()["revision"], installed["revision"]);
     }
     scene.bundle_reason("Ready", "Loaded");
+
+    // The newcomer has had the package stored again, and it goes with the last parent.
+    let is_stored = || !world.kubectl("-n rollcall-system get secrets -o name").is_empty();
+    until("the package to be stored", is_stored);
+    [&parent, &newcomer].into_iter().for_each(Parent::delete);
+    until("the stored package to go", || !is_stored());
 }
 
 #[test]

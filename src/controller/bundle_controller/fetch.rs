@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::last_good::{LastGood, Loaded};
 use super::scope::BundleScope;
 use crate::api::bundle::BundleSpec;
 use crate::api::parent::DEFAULT_CHANNEL;
@@ -26,9 +27,17 @@ struct Loader {
     loaded: Option<(Weak<Files>, String, Arc<Repository>)>,
 }
 
+impl Loader {
+    fn last_loaded(&self) -> Option<Loaded> {
+        let (files, package, repository) = self.loaded.clone()?;
+        Some(Loaded { package, files: files.upgrade()?, repository })
+    }
+}
+
 impl BundleScope<'_> {
     pub(super) async fn fetch_loop(self) {
         let (mut loader, mut backoff) = (Loader::default(), Backoff::default());
+        let mut last_good = LastGood::default();
         while let Some(bundle) = self.bundles.get(self.name) {
             let bundle = &bundle.value;
             let fetch_and_sleep = async {
@@ -46,9 +55,16 @@ impl BundleScope<'_> {
                         interval
                     }
                 };
+                let loaded = loader.last_loaded().filter(|_| interval.is_some());
+                // First, so that what is stored is never older than what a parent has applied.
+                if result.is_ok() {
+                    let _ = self.store_last_good(&mut last_good, loaded.as_ref()).await;
+                }
+                self.restore_last_good(bundle, &result).await;
                 self.publish(bundle, result, started_at);
                 tokio::select! {
                     () = sleep(pause) => {}
+                    () = self.keep_last_good(&mut last_good, loaded.as_ref()) => {}
                     () = self.source.fetch_requested.notified() => sleep_until(started_at + MIN_INTERVAL).await,
                 }
             };
@@ -56,6 +72,21 @@ impl BundleScope<'_> {
                 () = fetch_and_sleep => {}
                 () = self.until_replaced(bundle) => {}
             }
+        }
+    }
+
+    /// Offers the stored versions for as long as the source has been out of reach since the controller started.
+    async fn restore_last_good(self, bundle: &Bundle, result: &Result<Arc<Repository>, Error>) {
+        let has_repository = self.source.latest().is_some_and(|fetched| fetched.repository.is_some());
+        let (Err(Error::Unreachable(_)), Ok(spec), false) = (result, &bundle.spec, has_repository) else {
+            *self.source.last_good.lock() = None;
+            return;
+        };
+        if self.source.last_good.lock().is_none()
+            && let Some(repository) = self.read_last_good(spec.package.as_deref().unwrap_or(self.name)).await
+        {
+            *self.source.last_good.lock() = Some(repository);
+            self.context.parents.enqueue_parents_of(self.name);
         }
     }
 

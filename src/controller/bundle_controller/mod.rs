@@ -2,6 +2,7 @@
 
 mod crd;
 mod fetch;
+mod last_good;
 mod scope;
 mod status;
 

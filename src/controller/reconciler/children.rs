@@ -71,6 +71,12 @@ impl Children {
         self.pod_watches.get_mut().retain(|workload, _| needed.contains(workload));
     }
 
+    /// The Secrets among the children that exist.
+    pub fn live_secrets(&self, parent: &Parent) -> impl Iterator<Item = serde_json::Value> {
+        let stores = self.stores.iter().filter(|store| store.resource.kind.is("", "Secret"));
+        stores.flat_map(|store| store.indexed(&parent.set.owner).into_iter().map(|it| store.resource.parse(&it.value)))
+    }
+
     /// Whether all that was read from the caches since `start` was fresh.
     pub fn are_live_since(&self, start: Instant) -> bool {
         self.stores.iter().all(|store| store.is_live_since(start.into()))

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::children::{Children, WorkloadWatch};
 use super::parent_writer::ParentWriter;
+use super::record::Record;
 use crate::apply::{Executor, Kinds, reads};
 use crate::cluster::{Cluster, Entry, Error, Freshness, Raw, health_facts};
 use crate::controller::child_watches::ChildStore;
@@ -20,14 +21,15 @@ const POD_WATCH_DELAY: Duration = Duration::from_secs(1);
 const AUTOSCALER_LISTING_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct LiveExecutor<'a> {
-    context: &'a Context,
-    key: &'a Key,
-    parent: &'a Parent,
+    pub context: &'a Context,
+    pub key: &'a Key,
+    pub parent: &'a Parent,
     /// The client with the parent's rights.
-    client: &'a Cluster,
-    writer: &'a ParentWriter<'a>,
-    children: &'a Children,
-    kinds: &'a Kinds,
+    pub client: &'a Cluster,
+    pub writer: &'a ParentWriter<'a>,
+    pub children: &'a Children,
+    pub kinds: &'a Kinds,
+    pub record: &'a Record,
 }
 
 impl Executor for LiveExecutor<'_> {
@@ -57,25 +59,15 @@ impl Executor for LiveExecutor<'_> {
                 self.watch_pods(&workload.object, urgent);
                 Reply::Done
             }
-            Request::SaveHookProgress(_) => Err(Error::NoAnswer("there is no stored render".to_owned()))?,
+            Request::SaveHookProgress(progress) => {
+                self.record.save_hook_progress(self.context, self.parent, progress).await.map(|()| Reply::Done)?
+            }
             Request::PatchParent(patch) => self.writer.patch(patch).await.map(|()| Reply::Done)?,
         })
     }
 }
 
-impl<'a> LiveExecutor<'a> {
-    pub fn new(
-        context: &'a Context,
-        key: &'a Key,
-        parent: &'a Parent,
-        client: &'a Cluster,
-        writer: &'a ParentWriter<'a>,
-        children: &'a Children,
-        kinds: &'a Kinds,
-    ) -> Self {
-        Self { context, key, parent, client, writer, children, kinds }
-    }
-
+impl LiveExecutor<'_> {
     /// The cache of a kind at this version, or else at whichever is watched.
     fn store(&self, api_version: &str, kind: &GroupKind) -> Result<&ChildStore, Error> {
         let at = self.kinds.at(api_version, kind).or_else(|| self.kinds.any_version(kind));

@@ -2,12 +2,16 @@
 //!
 //! These modules gather inputs and send requests. What to write, and in what order, is decided in [`crate::reconcile`].
 
+mod build;
 mod children;
+mod delete_hooks;
 mod executor;
 mod holds;
 mod interrupt;
+mod objects;
 mod package;
 mod parent_writer;
+mod record;
 mod render;
 mod schema_lag;
 mod values;
@@ -35,6 +39,7 @@ use holds::Holds;
 use interrupt::Interrupt;
 use package::{PackageResolver, Resolution, ResolvedPackage};
 use parent_writer::ParentWriter;
+use render::{Builds, NotRendered, Renderer};
 use schema_lag::SchemaLag;
 use values::Values;
 
@@ -45,6 +50,7 @@ pub(super) struct Retained {
     schema_lag: SchemaLag,
     resolver: PackageResolver,
     values: Values,
+    builds: Builds,
     /// None before the first reconcile.
     state: Option<ParentState>,
     children: Children,
@@ -55,7 +61,7 @@ pub(super) struct Retained {
 }
 
 struct Reconciler<'a> {
-    context: &'a Context,
+    context: &'a Arc<Context>,
     key: &'a Key,
     parent: &'a Parent,
     /// The client with the parent's rights.
@@ -64,6 +70,7 @@ struct Reconciler<'a> {
     requeue: &'a mut Requeue,
     resolver: &'a mut PackageResolver,
     values: &'a mut Values,
+    builds: &'a mut Builds,
     state: &'a mut ParentState,
     children: &'a mut Children,
     holds: &'a mut Holds,
@@ -75,8 +82,18 @@ struct Reconciler<'a> {
 enum Rendered {
     /// The state holds the desired children.
     Children(ResolvedPackage, RenderInputs),
+    /// The state holds the render before this one, which is not built yet for the reason given.
+    Earlier(ResolvedPackage, Obstacle),
     /// There is nothing to apply. `package` is the one that failed to render, if it got that far.
     Nothing { obstacle: Option<Obstacle>, judge: Judge, package: Option<ResolvedPackage> },
+    /// The parent is being deleted, and the state holds its delete hooks.
+    Uninstall,
+}
+
+impl Rendered {
+    fn nothing(obstacle: Obstacle) -> Self {
+        Self::Nothing { obstacle: Some(obstacle), judge: Judge::default(), package: None }
+    }
 }
 
 impl Reconciler<'_> {
@@ -86,30 +103,34 @@ impl Reconciler<'_> {
         self.state.begin(parent, now());
 
         // 1. Work out what the children should be. A deletion needs no package, but it does need a readable spec.
-        let is_uninstall = parent.object.is_terminating() && invalid_spec.is_none();
         let rendered = match invalid_spec {
-            None if !is_uninstall => self.resolve_and_render().await?,
-            obstacle => Rendered::Nothing { obstacle, judge: Judge::default(), package: None },
+            Some(obstacle) => Rendered::nothing(obstacle),
+            None if parent.object.is_terminating() => self.load_delete_hooks().await,
+            None => self.resolve_and_render().await?,
         };
 
         // 2. Make sure that each kind of child is watched, and that its cache is filled.
-        let has_render = matches!(rendered, Rendered::Children(..));
+        let has_render = matches!(rendered, Rendered::Children(..) | Rendered::Earlier(..));
         let kinds = self.children.watch_kinds(context, parent, self.state, has_render).await?;
 
         // 3. Choose the goal. An install checks whether `suspend`, `dependsOn` or a preflight holds changes back.
+        let unbuilt = if let Rendered::Earlier(_, obstacle) = &rendered { Some(obstacle.clone()) } else { None };
         let (goal, package) = match rendered {
             Rendered::Children(package, inputs) => {
                 let hold = self.holds.check(context, self.key, parent, &self.client, &inputs, self.requeue).await;
                 (Goal::Install { hold }, Some(package))
             }
-            _ if is_uninstall => {
+            Rendered::Earlier(package, obstacle) => (Goal::Install { hold: Some(obstacle.into()) }, Some(package)),
+            Rendered::Uninstall => {
                 (Goal::Uninstall { cascade_orphan: context.parents.is_orphaning(parent.object.meta("uid")) }, None)
             }
             Rendered::Nothing { obstacle, judge, package } => (Goal::Observe { obstacle, judge }, package),
         };
 
         // 4. Apply, judge and prune. The scheduler decides on each request, and the executor sends it.
-        let executor = LiveExecutor::new(context, self.key, parent, &self.client, &self.writer, self.children, &kinds);
+        let (key, client, writer) = (self.key, &self.client, &self.writer);
+        let (children, record) = (&*self.children, &self.builds.record);
+        let executor = LiveExecutor { context, key, parent, client, writer, children, kinds: &kinds, record };
         let outcome = apply::run(Scheduler::new(parent, self.state, self.requeue, goal), &executor).await;
         self.children.end_unused_watches(self.state);
         let mut observation = match outcome {
@@ -117,6 +138,7 @@ impl Reconciler<'_> {
             Outcome::Postponed => return Err(Interrupt::Postponed),
             Outcome::ParentNotWritten(error) => return Err(error.into()),
             Outcome::Finalized => {
+                self.builds.record.remove(context, parent).await;
                 self.writer.forget_if_gone(self.key);
                 return Ok(());
             }
@@ -124,9 +146,19 @@ impl Reconciler<'_> {
         if let Some(ResolvedPackage { version, .. }) = package {
             (observation.version, observation.revision) = (version.version.clone(), version.revision.clone());
         }
+        unbuilt.into_iter().for_each(|obstacle| render::report_unbuilt(obstacle, &mut observation));
 
         // 5. Publish the status, if it differs.
         self.publish(observation).await
+    }
+
+    async fn load_delete_hooks(&mut self) -> Rendered {
+        self.builds.cancel();
+        let Err(obstacle) = delete_hooks::load(self.context, self.parent, &self.builds.record, self.state).await else {
+            return Rendered::Uninstall;
+        };
+        self.requeue.with_backoff(&mut self.state.backoff, now());
+        Rendered::nothing(obstacle)
     }
 
     /// Resolves the package, reads `valuesFrom`, and renders unless those inputs are the same as last time.
@@ -143,20 +175,32 @@ impl Reconciler<'_> {
                 return Ok(Rendered::Nothing { obstacle: None, judge, package: None });
             }
         };
-        let result = match self.values.read(context, self.key, parent, &self.client, self.requeue).await {
-            Ok(values) => render::render_if_changed(context, parent, &package, values, self.state).await,
-            Err(obstacle) => Err(obstacle),
+        let Self { key, client, writer, builds, holds, values, state, requeue, .. } = self;
+        let result = match values.read(context, key, parent, client, requeue).await {
+            Ok(values_from) => {
+                let package = &package;
+                let renderer =
+                    Renderer { context, key, parent, client, writer, package, builds, holds, values, state, requeue };
+                renderer.render_if_changed(values_from).await
+            }
+            Err(obstacle) => Err(obstacle.into()),
         };
         Ok(match result {
             Ok(inputs) => Rendered::Children(package, inputs),
-            Err(obstacle) => {
+            Err(NotRendered::Postponed) => return Err(Interrupt::Postponed),
+            Err(NotRendered::Waiting { obstacle, has_earlier: true }) => Rendered::Earlier(package, obstacle),
+            Err(NotRendered::Failed(obstacle) | NotRendered::Waiting { obstacle, .. }) => {
                 Rendered::Nothing { obstacle: Some(obstacle), judge: package.judge(), package: Some(package) }
             }
         })
     }
 
     async fn publish(&mut self, mut observation: Observation) -> Result<(), Interrupt> {
-        let parent = self.parent;
+        let (context, parent) = (self.context, self.parent);
+        // With no render in memory, the children are all there is to learn a chart's passwords from.
+        if self.state.desired().next().is_none() && self.builds.record.is_seen(context, parent) {
+            self.values.mask_generated(parent, self.children.live_secrets(parent));
+        }
         self.values.mask_observation(parent, &mut observation);
         let are_watches_live =
             self.writer.kind.store.is_live() && self.values.are_watched() && self.children.are_live_since(self.started);
@@ -169,6 +213,9 @@ impl Reconciler<'_> {
         self.state.note_published(status, self.requeue);
         if status.healthy {
             self.values.forget_earlier_secrets();
+            if self.builds.is_unneeded() {
+                self.builds.record.remove(context, parent).await;
+            }
         }
         if written.is_some() && self.publisher.needs_event(parent, status, now()) {
             self.writer.record_event(status).await;
@@ -179,7 +226,7 @@ impl Reconciler<'_> {
 
 /// Reconciles the parent with this key, as the cache has it. `retained` is None for a new parent, and once it has gone.
 pub(super) async fn reconcile_key(
-    context: &Context,
+    context: &Arc<Context>,
     key: &Key,
     priority: Priority,
     retained: &mut Option<Box<Retained>>,
@@ -230,7 +277,7 @@ pub(super) async fn reconcile_key(
 }
 
 async fn reconcile_object(
-    context: &Context,
+    context: &Arc<Context>,
     key: &Key,
     kind: &Arc<ParentKind>,
     object: serde_json::Value,
@@ -247,7 +294,7 @@ async fn reconcile_object(
         Rights::Account(user) => context.cluster.impersonating(user),
         Rights::Controller | Rights::Confined(_) => context.cluster.clone(),
     };
-    let Retained { resolver, values, state, children, holds, publisher, .. } = retained;
+    let Retained { resolver, values, builds, state, children, holds, publisher, .. } = retained;
     let (state, writer) =
         (state.get_or_insert_with(|| ParentState::new(parent)), ParentWriter::new(context, kind, parent));
     Reconciler {
@@ -259,6 +306,7 @@ async fn reconcile_object(
         requeue,
         resolver,
         values,
+        builds,
         state,
         children,
         holds,

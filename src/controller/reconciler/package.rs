@@ -14,7 +14,7 @@ use crate::controller::context::{Context, Packages};
 use crate::controller::operator::Addon;
 use crate::controller::parents::ParentKind;
 use crate::health::{Judge, Rule};
-use crate::package::Version;
+use crate::package::{Repository, Version};
 use crate::reconcile::{BriefWait, Parent, Requeue};
 use crate::source;
 use crate::status::{Obstacle, Reason};
@@ -27,9 +27,16 @@ pub(super) struct ResolvedPackage {
     pub operator_version: Option<String>,
     /// Set in an embedding operator.
     pub addon: Option<Arc<Addon>>,
+    /// Whether the bundle allows its tenants `chartValues`.
+    pub allows_chart_values: bool,
 }
 
 impl ResolvedPackage {
+    fn of_bundle(version: Arc<Version>, bundle: &BundleSpec) -> Self {
+        let allows_chart_values = bundle.tenants.allow.contains(&TenantSetting::ChartValues);
+        Self { version, operator_version: bundle.operator_version.clone(), addon: None, allows_chart_values }
+    }
+
     pub fn judge(&self) -> Judge {
         let judge = Judge::with_rules(self.version.package.iter().flat_map(|package| package.health.clone()).collect());
         self.addon.iter().fold(judge, |judge, addon| addon.extend(judge))
@@ -114,6 +121,10 @@ impl PackageResolver {
         let not_ready =
             || format!("bundle {name}: {}", error.map_or("the source is being read".to_owned(), ToString::to_string));
         let Some((fetched, repository)) = fetched.as_ref().and_then(|it| Some((it, it.repository.as_ref()?))) else {
+            let last_good = source.and_then(|source| source.last_good.lock().clone());
+            if let Some(version) = last_good.and_then(|stored| installed_version(&stored, parent)) {
+                return Ok(Resolution::Package(ResolvedPackage::of_bundle(version, spec)));
+            }
             let judge = recorded_judge(bundle, parent);
             return Ok(match error {
                 None | Some(source::Error::Unreachable(_)) if is_applied(parent) => {
@@ -128,8 +139,7 @@ impl PackageResolver {
                 if !is_loading {
                     self.source_wait = BriefWait::default();
                 }
-                let (version, operator_version) = (version.clone(), spec.operator_version.clone());
-                return Ok(Resolution::Package(ResolvedPackage { version, operator_version, addon: None }));
+                return Ok(Resolution::Package(ResolvedPackage::of_bundle(version.clone(), spec)));
             }
             Err(missing) => missing,
         };
@@ -168,6 +178,7 @@ fn resolve_embedded(addon: &Arc<Addon>, parent: &Parent) -> Resolution {
             version: version.clone(),
             operator_version: None,
             addon: Some(addon.clone()),
+            allows_chart_values: false,
         }),
         Err(message) => failed(Reason::VersionNotFound, vec![message]),
     }
@@ -188,6 +199,13 @@ fn refusals(parent: &Parent, parent_kind: &ParentKind, bundle: &BundleSpec) -> V
     }
 }
 
+/// The version that the parent's status names, unless its spec may ask for another since.
+fn installed_version(stored: &Repository, parent: &Parent) -> Option<Arc<Version>> {
+    let version = stored.versions.iter().find(|version| version.revision == parent.status.revision)?;
+    let is_observed = parent.status.observed_generation == parent.generation();
+    parent.spec.choice.version().map_or(is_observed, |wanted| wanted == version.version).then(|| version.clone())
+}
+
 fn recorded_judge(bundle: &Bundle, parent: &Parent) -> Judge {
     let installed = bundle.status.versions.iter().find(|offered| offered.revision == parent.status.revision);
     let rules = installed.iter().flat_map(|offered| &offered.health).filter_map(|rule| Rule::deserialize(rule).ok());
@@ -195,7 +213,7 @@ fn recorded_judge(bundle: &Bundle, parent: &Parent) -> Judge {
 }
 
 /// Whether the stored status says that this generation was rendered, and met no obstacle but its children's health.
-fn is_applied(parent: &Parent) -> bool {
+pub(super) fn is_applied(parent: &Parent) -> bool {
     let health_only = [Reason::Normal, Reason::ManifestsNotReady, Reason::AwaitingStatus].map(|it| it.to_string());
     parent.status.observed_generation == parent.generation()
         && !parent.status.revision.is_empty()

@@ -52,9 +52,14 @@ impl<'a> ParentWriter<'a> {
 
     pub async fn record_event(&self, status: &Status) {
         let Some(ready) = status.ready() else { return };
-        let (id, object, now) = (self.parent.id(), &self.parent.object, whole_seconds(jiff::Timestamp::now()));
-        let message = clip(&ready.message, MAX_EVENT_BYTES);
+        let (id, message) = (self.parent.id(), clip(&ready.message, MAX_EVENT_BYTES));
         tracing::info!(parent = %id, ready = ?ready.status, reason = ready.reason, why = message, "status changed");
+        let type_ = if status.healthy || self.parent.object.is_terminating() { "Normal" } else { "Warning" };
+        self.create_event(type_, if status.healthy { "Ready" } else { &ready.reason }, &ready.message).await;
+    }
+
+    pub async fn create_event(&self, type_: &str, reason: &str, message: &str) {
+        let (id, object, now) = (self.parent.id(), &self.parent.object, whole_seconds(jiff::Timestamp::now()));
         let event = json!({
             "metadata": {
                 "generateName": format!("{}.", clip(&id.name, 200).trim_end_matches(['.', '-'])),
@@ -67,9 +72,9 @@ impl<'a> ParentWriter<'a> {
                 "name": id.name,
                 "uid": object.meta("uid"),
             },
-            "type": if status.healthy || object.is_terminating() { "Normal" } else { "Warning" },
-            "reason": if status.healthy { "Ready" } else { &ready.reason },
-            "message": message,
+            "type": type_,
+            "reason": reason,
+            "message": clip(message, MAX_EVENT_BYTES),
             "source": {"component": FIELD_MANAGER},
             "firstTimestamp": now,
             "lastTimestamp": now,

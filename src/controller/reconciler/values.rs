@@ -26,6 +26,8 @@ pub(super) struct Values {
     retry: Option<Retry>,
     /// The secrets of the last complete read.
     latest_secrets: Option<Mask>,
+    /// What the Secrets of a chart's latest render hold.
+    generated: Mask,
     /// Those, and earlier ones that children may still show.
     pub mask: Mask,
 }
@@ -66,6 +68,13 @@ impl Values {
     /// Call this once every child has the latest values.
     pub fn forget_earlier_secrets(&mut self) {
         self.mask = self.latest_secrets.clone().unwrap_or_default();
+        self.mask.include(&self.generated);
+    }
+
+    /// Also masks the data of these Secrets, which a chart has made.
+    pub fn mask_generated(&mut self, parent: &Parent, secrets: impl IntoIterator<Item = Value>) {
+        self.generated = Mask::of_generated(secrets, &[&parent.id().name, &parent.id().namespace]);
+        self.mask.include(&self.generated);
     }
 
     pub fn mask_observation(&self, parent: &Parent, observation: &mut Observation) {
