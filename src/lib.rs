@@ -4,7 +4,7 @@
 //! | --- | --- | --- |
 //! | [`health`] | Judging any Kubernetes object, as kstatus does in Go | none |
 //! | [`status`] | Folding children's verdicts into a parent's status | none |
-//! | `controller` | Running the whole engine in an operator of your own | `controller` |
+//! | `controller` | Running the whole controller in an operator of your own | `controller` |
 //!
 //! With `default-features = false` there is no client, runtime or template engine in the build.
 

@@ -27,8 +27,8 @@ pub(crate) struct HookProgress {
     /// Whether all hooks of the install or the upgrade have run.
     finished: bool,
     phases_done: BTreeSet<HookPhase>,
-    /// The hooks that have run in the phase under way, by their encoded ids.
-    hooks_done: BTreeSet<String>,
+    /// The hooks that have run in a phase that is not done, by their encoded ids.
+    hooks_done: BTreeSet<(HookPhase, String)>,
     /// Set if a failed hook is deleted by its policy. Otherwise the object itself is the record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) failure: Option<HookFailure>,
@@ -61,9 +61,9 @@ impl HookProgress {
         !self.hooks_done.is_empty() || self.failure.is_some()
     }
 
-    pub(super) fn with_hook_done(&self, id: &ObjectId) -> Self {
+    pub(super) fn with_hook_done(&self, phase: HookPhase, id: &ObjectId) -> Self {
         let mut next = Self { failure: None, ..self.clone() };
-        next.hooks_done.insert(id.encode());
+        next.hooks_done.insert((phase, id.encode()));
         next
     }
 
@@ -122,7 +122,7 @@ impl HookState {
 
     /// The first hook of a phase that has not run.
     pub fn next(&self, phase: HookPhase) -> Option<&Hook> {
-        let is_done = |hook: &Hook| self.run.progress.hooks_done.contains(&hook.desired.id.encode());
+        let is_done = |hook: &Hook| self.run.progress.hooks_done.contains(&(phase, hook.desired.id.encode()));
         self.pending.iter().find(|hook| hook.phase == phase && !is_done(hook))
     }
 

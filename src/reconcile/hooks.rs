@@ -150,14 +150,14 @@ impl HookRunner {
         }
         if !hook::runs_to_completion(&id.kind) {
             // Not stored yet: after a crash, the object itself shows that this hook is done.
-            hooks.set_progress(hooks.run.progress.with_hook_done(id));
+            hooks.set_progress(hooks.run.progress.with_hook_done(self.phase, id));
             return Step::Next;
         }
         // A pod is Current as soon as it is ready, but as a hook it must run to its end.
         let is_running_pod = id.kind.is("", "Pod")
             && cx.live.get(api_version, id).is_none_or(|pod| pod.object["status"]["phase"] != "Succeeded");
         match child.verdict.health {
-            Health::Current if !is_running_pod => return Step::Save(hooks.run.progress.with_hook_done(id)),
+            Health::Current if !is_running_pod => return Step::Save(hooks.run.progress.with_hook_done(self.phase, id)),
             Health::Current => child.verdict = Verdict::new(Health::InProgress, "Running", "is still running"),
             // Its cause goes with it, so that is awaited, and stored, before the hook is deleted.
             Health::Failed

@@ -1,10 +1,12 @@
 //! Failures that pass are neither remembered nor retried in a tight loop.
 
+use rollcall::controller::{Controller, Error};
 use serde_json::json;
 
 use super::Rig;
 use crate::support::proxy::Fault;
 use crate::support::scene::{annotated, config_map};
+use crate::support::world::{PATIENCE, RUNTIME};
 
 #[test]
 fn a_failed_read_of_a_storage_class_is_not_remembered() {
@@ -56,4 +58,17 @@ fn a_broken_watch_requeues_its_parents_with_backoff() {
     assert!(requeues <= 5.0, "{requeues} reconciles");
     rig.heal();
     parent.ready();
+}
+
+#[test]
+fn a_background_task_that_panics_stops_the_controller() {
+    // The answer is awaited by the task that asked, so this panics inside the first watch.
+    let service = tower::service_fn(|_: http::Request<kube::client::Body>| async {
+        let answer: Result<http::Response<kube::client::Body>, std::io::Error> = Err(std::io::ErrorKind::Other.into());
+        assert!(answer.is_ok(), "on purpose");
+        answer
+    });
+    let run = async { Controller::new(kube::Client::new(service, "default")).run(std::future::pending()).await };
+    let stopped = RUNTIME.block_on(async { tokio::time::timeout(*PATIENCE, run).await }).expect("it went on running");
+    assert!(matches!(&stopped, Err(Error::TaskPanicked(task)) if task.starts_with("the watch of ")), "{stopped:?}");
 }

@@ -210,7 +210,9 @@ impl Run {
                 live.is_some_and(|live| live["spec"] == object["spec"] && live["data"] == object["data"]);
             require(is_as_desired, || format!("{} is not as desired: {live:?}", object.id()))?;
         }
-        require(self.members().len() == desired.len(), || format!("the children are not the desired ones: {:?}", self.members()))
+        require(self.members().len() == desired.len(), || {
+            format!("the children are not the desired ones: {:?}", self.members())
+        })
     }
 
     fn check_restart(&mut self) -> Checked {
