@@ -5,6 +5,7 @@ mod checks;
 mod images;
 mod input;
 mod patches;
+mod repeated;
 mod strategic;
 
 use std::collections::HashSet;
@@ -33,6 +34,8 @@ pub(crate) struct Rendered {
     pub hooks: Vec<Manifest>,
     /// What its charts have to say to whoever installs them.
     pub notes: String,
+    /// What was wrong and has been put right, for `lint`.
+    pub warnings: Vec<Problem>,
     pub conditions: Vec<ConditionRule>,
     pub observed_state: Vec<ObservedField>,
 }
@@ -175,6 +178,7 @@ pub(crate) fn render_built(package: &Package, input: &Input, _built: &[Built]) -
     for Manifest { object, .. } in objects.iter_mut() {
         input.common_labels.iter().for_each(|(key, value)| object.set_label(key, value));
     }
+    repeated::resolve(&mut rendered)?;
     Ok(rendered)
 }
 
@@ -234,6 +238,7 @@ fn run_templates(package: &Package, input: &Input) -> Result<Rendered, Error> {
         objects,
         hooks: Vec::new(),
         notes: String::new(),
+        warnings: Vec::new(),
         conditions,
         observed_state,
     })

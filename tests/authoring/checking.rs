@@ -204,3 +204,21 @@ fn lint_reports_an_unknown_value_once_however_it_is_read() {
         assert_eq!(folder.run("lint").stderr, "1 problem\n", "{reading}");
     }
 }
+
+#[test]
+fn lint_warns_of_a_repeated_entry_and_passes() {
+    let account = "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: a}\nsecrets: [{name: s}, {name: s}]";
+    let output = Folder::with(&[("p/a.yaml", account)]).run("lint p");
+    assert_contains(&output.stderr, "a.yaml:1: ServiceAccount default/a: secrets[1] repeats name \"s\" from entry 0");
+    assert_eq!(output.success(), "");
+}
+
+#[test]
+fn healthy_for_must_be_a_time_with_its_unit() {
+    for bad in ["30", "soon", "-1s", "25h", "[30s]"] {
+        let output =
+            Folder::with(&[("a.yaml.tera", GREETING), ("rollcall.yaml", &format!("healthyFor: {bad}"))]).run("lint");
+        assert_eq!(output.code, 1, "{bad}");
+        assert_contains(&output.stdout, "rollcall.yaml: healthyFor: ");
+    }
+}

@@ -17,7 +17,8 @@ use crate::render::{Cause, ErrorKind, Rendered};
 /// Check a package or a repository, and list all that is wrong
 ///
 /// Checks manifests, templates, rollcall.yaml and channels, then renders the
-/// default values and every case in tests/. Exits with 1 if it finds anything.
+/// default values and every case in tests/. Exits with 1 if it finds a problem,
+/// but not for a warning.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -128,6 +129,8 @@ fn lint_renders(folder: &str, package: &Package, substituted: Option<&Package>, 
     } else if !renders.is_empty() {
         problems.extend(unrendered_children(&renders).map(|message| format!("{folder}{SETTINGS}: {message}")));
     }
+    let warnings = renders.iter().flat_map(|rendered| &rendered.warnings).map(|warning| format!("{folder}{warning}"));
+    warnings.filter(|warning| reported.insert(warning.clone())).for_each(|warning| output::warn(&warning));
     problems.extend(renders.iter().flat_map(wave_deadlocks).map(|problem| format!("{folder}{problem}")));
     problems
 }

@@ -1,4 +1,5 @@
 mod objects;
+mod repeated;
 mod templates;
 
 use serde_json::{Value, json};
