@@ -2,6 +2,7 @@
 
 mod any_manifests;
 mod diff;
+mod health;
 mod install;
 mod offline;
 mod parents;

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::status::open_object;
 use super::{Condition, is_default};
+use crate::health::{Judge, Rule};
 
 /// Where an addon's packages are, and who may install them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -289,6 +290,14 @@ pub(crate) struct BundleStatus {
 }
 
 impl BundleStatus {
+    /// How the package of this revision judges its children. None if the bundle does not offer it.
+    pub fn judge(&self, revision: &str) -> Option<Judge> {
+        let offered = self.versions.iter().find(|offered| offered.revision == revision)?;
+        let rules = offered.health.iter().filter_map(|rule| Rule::deserialize(rule).ok());
+        let healthy_for = Duration::from_millis(offered.healthy_for_millis.try_into().unwrap_or_default());
+        Some(Judge::with_rules(rules.collect()).with_healthy_for(healthy_for))
+    }
+
     /// What a parent with this `version` and `channel` is offered.
     pub fn offer(&self, version: Option<&str>, channel: &str) -> Option<&OfferedVersion> {
         match (version.or(self.channels.get(channel).map(String::as_str)), self.versions.as_slice()) {
@@ -300,7 +309,7 @@ impl BundleStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub(crate) struct OfferedVersion {
     /// The package's version; empty if it has none.
     pub version: String,
@@ -310,6 +319,9 @@ pub(crate) struct OfferedVersion {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Vec<OpenObject>")]
     pub health: Vec<Value>,
+    /// The package's healthyFor in milliseconds, for the same reason.
+    #[serde(skip_serializing_if = "is_default")]
+    pub healthy_for_millis: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::observe::{Address, Catalog, Detail, Observer, Subject};
 use super::proposal::{Change, Flags, PAUSED, Proposal};
 use super::show::count;
-use super::wait::{NO_ANSWER, Timeout, Wait};
+use super::wait::{HealthyFor, NO_ANSWER, Timeout, Wait};
 use super::{Outcome, output};
 use crate::api::bundle::{BundleStatus, Source};
 use crate::api::{Condition, GROUP, READY};
@@ -34,8 +34,10 @@ pub(super) struct Args {
     path: PathBuf,
     #[command(flatten)]
     timeout: Timeout,
+    #[command(flatten)]
+    healthy_for: HealthyFor,
     /// Do not wait for the parent to be ready
-    #[arg(long, display_order = 101)]
+    #[arg(long, display_order = 101, conflicts_with = "healthy_for")]
     no_wait: bool,
     /// Replace a bundle even if it has a remote source or is a parent's child
     #[arg(long, display_order = 102)]
@@ -52,6 +54,7 @@ Examples:
   helm get manifest shop | rollcall install - --name shop --adopt";
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
+    let healthy_for = args.healthy_for.within(args.timeout)?;
     let proposal = args.flags.propose(Some(&args.path)).await?;
     proposal.check_rights()?;
     if proposal.spec.settings.values_from.is_empty() {
@@ -62,6 +65,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let wait = Wait {
         started: Instant::now(),
         timeout: args.timeout.timeout,
+        healthy_for,
         skip_forbidden: false,
         controller_timeout: Some(CONTROLLER_TIMEOUT),
     };

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::connection::Connection;
+use super::health::explanation_text;
 use super::observe::{Detail, Node, Observer, Selection, Subject};
 use super::show::{self, Screen};
 use super::{Outcome, output};
@@ -26,6 +27,9 @@ pub(super) struct Args {
     /// How to print [default: a tree of named objects, else a table]
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
+    /// Say how each verdict came about, and print a rule to start from
+    #[arg(long, conflicts_with = "watch")]
+    explain: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -35,6 +39,7 @@ Examples:
   rollcall status -A                    Every parent in the cluster
   rollcall status ar/shop -n shop       One parent, down to its pods
   rollcall status deploy/web --watch    Any object will do
+  rollcall status ar/shop --explain     How each child was judged
   helm get manifest shop | rollcall status -f -";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -64,7 +69,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         with_namespace: args.all_namespaces || !args.selection.files.is_empty(),
         watching: args.watch,
     };
-    let detail = if view.format == Format::Table { Detail::Line } else { Detail::Tree };
+    let detail = match view.format {
+        _ if args.explain => Detail::Explanation,
+        Format::Table => Detail::Line,
+        Format::Tree | Format::Json => Detail::Tree,
+    };
     let mut observer = Observer::new(client, subject, catalog, detail);
     let nodes = observer.read_live().await?;
     observer.take_warnings().iter().for_each(|warning| output::warn(warning));
@@ -121,8 +130,25 @@ impl View {
             Format::Json if self.watching => serde_json::to_string(nodes)? + "\n",
             Format::Json => serde_json::to_string_pretty(nodes)? + "\n",
             _ if nodes.is_empty() => String::new(),
-            Format::Tree => show::tree(nodes, now, width),
-            Format::Table => show::table(nodes, self.with_namespace, now, width),
+            Format::Tree => show::tree(nodes, now, width) + &explanations(nodes),
+            Format::Table => show::table(nodes, self.with_namespace, now, width) + &explanations(nodes),
         })
     }
+}
+
+/// A paragraph for each object that has an explanation, in the order of the tree.
+fn explanations(nodes: &[Node]) -> String {
+    let mut text = String::new();
+    for node in nodes {
+        if let Some(explanation) = &node.explanation {
+            let own = explanation.verdict.health;
+            // Its pods, a wave or a refused write may overrule it, or the parent's status may lag.
+            let difference = if own == node.health { String::new() } else { format!(", but {own} by itself") };
+            let why = if node.message.is_empty() { String::new() } else { format!(": {}", node.message) };
+            let title = show::cell(&format!("{} is {}{difference}{why}", node.id(), node.health));
+            text += &format!("\n{title}\n{}", explanation_text(explanation));
+        }
+        text += &explanations(&node.children);
+    }
+    text
 }

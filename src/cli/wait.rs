@@ -37,6 +37,8 @@ pub(super) struct Args {
     selection: Selection,
     #[command(flatten)]
     timeout: Timeout,
+    #[command(flatten)]
+    healthy_for: HealthyFor,
     /// Leave out objects that you may not read, with a warning
     #[arg(long)]
     skip_forbidden: bool,
@@ -47,7 +49,7 @@ pub(super) struct Args {
 const EXAMPLES: &str = "\
 Examples:
   rollcall wait ar/shop -n shop --timeout 10m
-  rollcall wait deploy/web job/migrate
+  rollcall wait deploy/web job/migrate --healthy-for 30s
   kubectl apply -f app/ && rollcall wait -f app/
   helm get manifest shop -n shop | rollcall wait -n shop -f -";
 
@@ -56,6 +58,21 @@ pub(super) struct Timeout {
     /// How long to wait, such as 90s or 1h30m; 0 checks once
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration, display_order = 100)]
     pub timeout: Duration,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub(super) struct HealthyFor {
+    /// How long everything must stay ready before it counts
+    #[arg(long, value_name = "TIME", default_value = "0", value_parser = duration, display_order = 100)]
+    healthy_for: Duration,
+}
+
+impl HealthyFor {
+    pub fn within(self, Timeout { timeout }: Timeout) -> anyhow::Result<Duration> {
+        let fits = self.healthy_for.is_zero() || self.healthy_for < timeout;
+        ensure!(fits, "--healthy-for must be shorter than --timeout, which is {}", span(timeout));
+        Ok(self.healthy_for)
+    }
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -68,6 +85,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     const WHICH: &str = "name what to wait for, as KIND/NAME or with -f FILE";
     ensure!(!args.selection.objects.is_empty() || !args.selection.files.is_empty(), WHICH);
+    let healthy_for = args.healthy_for.within(args.timeout)?;
     let (client, subject @ Subject::Named(_), catalog) = args.selection.resolve(&args.connection).await? else {
         bail!(WHICH);
     };
@@ -75,6 +93,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     Wait {
         started: Instant::now(),
         timeout: args.timeout.timeout,
+        healthy_for,
         skip_forbidden: args.skip_forbidden,
         controller_timeout: None,
     }
@@ -85,6 +104,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
 pub(super) struct Wait {
     pub started: Instant,
     pub timeout: Duration,
+    pub healthy_for: Duration,
     pub skip_forbidden: bool,
     /// When to give up on a controller that has not reported on what was just written.
     pub controller_timeout: Option<Duration>,
@@ -100,18 +120,38 @@ enum End {
     TimedOut,
 }
 
+/// For how long everything has been ready without a break.
+#[derive(Default)]
+struct Streak {
+    since: Option<Instant>,
+    /// Each object's `since`. It moves if the object was replaced, or a parent was unready, between two reads.
+    transitions: Vec<Option<Timestamp>>,
+}
+
+impl Streak {
+    /// Takes the result of one read, and withholds Ready until it has lasted for `healthy_for`.
+    fn filter(&mut self, end: Option<End>, nodes: &[Node], healthy_for: Duration) -> Option<End> {
+        let transitions = Vec::from_iter(nodes.iter().map(|node| node.since));
+        if end != Some(End::Ready) || transitions != self.transitions {
+            *self = Self { since: None, transitions };
+        }
+        end.filter(|end| *end != End::Ready || self.since.get_or_insert_with(Instant::now).elapsed() >= healthy_for)
+    }
+}
+
 impl Wait {
     /// Shows progress, and then the result.
     pub async fn until_ready(&self, mut observer: Observer) -> anyhow::Result<Outcome> {
         let mut progress = Progress::new();
-        let mut latest = Vec::new();
+        let (mut latest, mut streak) = (Vec::new(), Streak::default());
         let deadline = self.started + self.timeout;
-        let end = match timeout_at(deadline, self.follow(&mut observer, &mut progress, &mut latest)).await {
+        let end = match timeout_at(deadline, self.follow(&mut observer, &mut progress, &mut latest, &mut streak)).await
+        {
             Ok(end) => end,
             Err(_) => match timeout(FINAL_READ_TIMEOUT, observer.read_live()).await {
                 Ok(Ok(nodes)) => {
                     latest = nodes;
-                    self.end(&latest).unwrap_or(End::TimedOut)
+                    streak.filter(self.end(&latest), &latest, self.healthy_for).unwrap_or(End::TimedOut)
                 }
                 Ok(Err(error)) if latest.is_empty() => return Err(error),
                 Err(_) if latest.is_empty() => bail!("the cluster has stopped answering"),
@@ -124,14 +164,20 @@ impl Wait {
     }
 
     /// Watches can lag unnoticed, so a result from their caches is confirmed with a live read before it counts.
-    async fn follow(&self, observer: &mut Observer, progress: &mut Progress, latest: &mut Vec<Node>) -> End {
+    async fn follow(
+        &self,
+        observer: &mut Observer,
+        progress: &mut Progress,
+        latest: &mut Vec<Node>,
+        streak: &mut Streak,
+    ) -> End {
         let (mut confirming, mut hinted) = (true, false);
         loop {
             let result = if confirming { observer.read_live().await } else { observer.read_cached().await };
             let mut warnings = observer.take_warnings();
-            let mut end = None;
+            let (mut end, earlier_streak) = (None, streak.since);
             match result {
-                Ok(nodes) => (end, *latest) = (self.end(&nodes), nodes),
+                Ok(nodes) => (end, *latest) = (streak.filter(self.end(&nodes), &nodes, self.healthy_for), nodes),
                 Err(error) => warnings.extend(observer.first_time(format!("{error:#}; still trying"))),
             }
             for warning in warnings {
@@ -145,6 +191,10 @@ impl Wait {
             progress.show(latest);
             if let Some(end) = end {
                 return end;
+            }
+            if streak.since.is_some() && streak.since != earlier_streak {
+                progress.clear();
+                output::note(&format!("Everything is ready, and must stay so for {}.", span(self.healthy_for)));
             }
             // The wait goes on, since the object in the way may yet be deleted.
             if !hinted && could_adopt(latest) {
@@ -207,12 +257,19 @@ impl Wait {
                 format!("you may not read {}{way_out}", those(|node| node.forbidden).0)
             }
             End::NoAnswer => NO_ANSWER.to_owned(),
+            End::TimedOut if self.end(nodes) == Some(End::Ready) => {
+                let ((what, verb), wanted) = (those(Node::is_current), span(self.healthy_for));
+                format!("timed out after {}: {what} {verb} ready, but not yet for {wanted}", span(self.timeout))
+            }
             End::TimedOut => {
                 let (what, verb) = those(|node| !node.is_current());
                 format!("timed out after {}: {what} {verb} not ready", span(self.timeout))
             }
         };
-        output::print(&show::tree(&show::abnormal(nodes), Timestamp::now(), output::width()))?;
+        let abnormal = show::abnormal(nodes);
+        if !abnormal.is_empty() {
+            output::print(&show::tree(&abnormal, Timestamp::now(), output::width()))?;
+        }
         output::note(&format!("{} {complaint}", output::paint(output::BAD, "✗")));
         if could_adopt(nodes) {
             output::note(ADOPT_HINT);

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use super::facts::CrdHintCache;
 use super::resource::{escape, group_version_path};
 use super::{Cluster, Error, Resource};
 use crate::manifest::GroupKind;
@@ -21,12 +22,12 @@ pub(crate) struct Discovery {
     pub(super) cluster: Cluster,
     /// By API version. Callers that ask at the same time share one request.
     answers: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Answer>>>>>,
-    pub(super) declared_status: Mutex<HashMap<Resource, bool>>,
+    pub crd_hints: CrdHintCache,
 }
 
 impl Discovery {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, answers: Mutex::default(), declared_status: Mutex::default() }
+        Self { cluster, answers: Mutex::default(), crd_hints: CrdHintCache::default() }
     }
 
     /// None if the kind is not served at that version.
@@ -77,7 +78,7 @@ impl Discovery {
     /// Makes the next look-up ask again, after a sign that the kind has changed or gone.
     pub fn invalidate(&self, resource: &Resource) {
         self.answers.lock().remove(&resource.api_version);
-        self.declared_status.lock().remove(resource);
+        self.crd_hints.invalidate(&resource.crd_name());
     }
 
     async fn ask<T: DeserializeOwned + Default>(&self, path: &str) -> Result<T, Error> {

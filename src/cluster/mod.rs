@@ -15,7 +15,7 @@ pub(crate) use crate::backoff::Backoff;
 pub(crate) use client::{Cluster, RequestCounter};
 pub(crate) use discovery::Discovery;
 pub(crate) use error::Error;
-pub(crate) use facts::{health_context, health_facts};
+pub(crate) use facts::health_facts;
 pub(crate) use pod_watch::{PodWatch, PodWatches};
 pub(crate) use resource::{Query, Raw, Resource};
 pub(crate) use store::{Entry, Freshness, Store};

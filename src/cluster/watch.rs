@@ -35,6 +35,8 @@ pub(crate) enum Update {
     Broken(Error),
     /// The watch has reconnected and caught up, with no new listing.
     Resumed,
+    /// The server has ended a sound connection, and another is opened. Nothing is missed.
+    Closed,
 }
 
 /// Reports to `sink` every object that `query` selects, and then every change. Never returns.
@@ -49,7 +51,10 @@ pub(crate) async fn watch(cluster: &Cluster, query: &Query, mut sink: impl FnMut
             backoff = Backoff::default();
         }
         let error = match ended {
-            Ok(()) if was_stable || position.version.is_none() => continue,
+            Ok(()) if was_stable || position.version.is_none() => {
+                sink(Update::Closed);
+                continue;
+            }
             Ok(()) => Error::NoAnswer("the watch was closed at once".to_owned()),
             Err(error) => error,
         };

@@ -114,6 +114,7 @@ impl ValueWatches {
                 shared.live.store(refusal.is_none(), Ordering::SeqCst);
                 shared.by_object.lock().values().flatten().for_each(|subscriber| notify(subscriber, Priority::Change));
             }
+            Update::Closed => {}
             Update::Resumed => {
                 shared.live.store(true, Ordering::SeqCst);
                 recovered.notify_one();

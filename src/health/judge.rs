@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{CrdHints, Health, Rule, Verdict, builtin, general, generation, shipped};
+use super::{CrdHints, Health, Rule, Verdict, builtin, cause, general, generation, shipped};
 use crate::manifest::{GroupKind, Object, policy};
 
 /// What a verdict depends on besides the object.
@@ -49,6 +50,8 @@ pub struct Judge {
     rules: Arc<[Rule]>,
     checks: Vec<Check>,
     skips_shipped_rules: bool,
+    /// A package's `healthyFor`. A verdict is about one moment, so it is the reconcile that applies this.
+    pub(crate) healthy_for: Duration,
 }
 
 #[derive(Clone)]
@@ -80,6 +83,11 @@ impl Judge {
         Self { rules: rules.into(), ..Self::default() }
     }
 
+    #[must_use]
+    pub(crate) fn with_healthy_for(self, healthy_for: Duration) -> Self {
+        Self { healthy_for, ..self }
+    }
+
     /// Leaves to the general judge the kinds for which Rollcall ships a rule.
     #[must_use]
     pub fn without_shipped_rules(self) -> Self {
@@ -108,6 +116,20 @@ impl Judge {
     /// Like [`Self::judge`], with what the kind's CRD says. `context.declares_status` wins if it is set.
     pub(crate) fn judge_with_crd(&self, object: &Value, context: &Context, crd: Option<&CrdHints>) -> Verdict {
         self.decide(object, context, crd).1
+    }
+
+    /// Whether a crashed pod keeps this workload from being Current. It does not where a rule or annotation decides.
+    pub(crate) fn reads_pods(&self, object: &Value) -> bool {
+        cause::keeps_pods_running(&object.group_kind()) && matches!(self.decider(object), Decider::BuiltIn)
+    }
+
+    /// Whether the kind's CRD has a say in the verdict on this object.
+    pub(crate) fn reads_crd(&self, object: &Value) -> bool {
+        !object.group_kind().is_built_in() && matches!(self.decider(object), Decider::GeneralJudge)
+    }
+
+    fn decider(&self, object: &Value) -> Decider<'_> {
+        self.decide(object, &Context::at(Timestamp::UNIX_EPOCH), None).0
     }
 
     pub(super) fn decide(&self, object: &Value, context: &Context, crd: Option<&CrdHints>) -> (Decider<'_>, Verdict) {

@@ -12,6 +12,7 @@ mod version;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -53,6 +54,7 @@ pub(crate) struct Package {
     pub conditions: Vec<ConditionRule>,
     pub observed_state: Vec<ObservedField>,
     pub health: Vec<health::Rule>,
+    pub healthy_for: Duration,
     pub parts: Vec<Part>,
     pub templates: Templates,
     /// The contents of files/, as templates see them.

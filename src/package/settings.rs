@@ -1,5 +1,8 @@
 //! rollcall.yaml.
 
+use std::time::Duration;
+
+use jiff::SignedDuration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -10,6 +13,8 @@ use super::version::read_version;
 use super::{Files, Package, Problems, SETTINGS};
 use crate::api::repeat::{ConditionRule, ObservedField};
 use crate::manifest::{self, Problem, Usage, decode};
+
+const MAX_HEALTHY_FOR: Duration = Duration::from_secs(24 * 3600);
 
 /// The entries of lists are read one by one, so that each mistake is reported.
 #[derive(Default, Deserialize)]
@@ -24,6 +29,7 @@ pub(super) struct Settings {
     conditions: Option<Vec<Value>>,
     observed_state: Option<Vec<Value>>,
     health: Option<Vec<Value>>,
+    healthy_for: Option<Value>,
 }
 
 fn document(files: &Files, usage: &mut Usage) -> Result<Value, Problem> {
@@ -45,6 +51,12 @@ fn problem(message: String) -> Problem {
 /// Whether this Rollcall is one that a `requires` allows.
 fn is_met(requirement: &str) -> Result<bool, semver::Error> {
     Ok(requirement.parse::<semver::VersionReq>()?.matches(&env!("CARGO_PKG_VERSION").parse()?))
+}
+
+fn read_healthy_for(value: &Value) -> Result<Duration, String> {
+    let time = value.as_str().and_then(|text| Duration::try_from(text.parse::<SignedDuration>().ok()?).ok());
+    time.filter(|time| *time <= MAX_HEALTHY_FOR)
+        .ok_or_else(|| format!("{value} is not a time from 0s to 24h; write it with its unit, such as 30s or 5m"))
 }
 
 impl Settings {
@@ -79,6 +91,8 @@ impl Settings {
             }));
         }
         package.health = entries("health", settings.health, decode, problems);
+        let healthy_for = settings.healthy_for.as_ref().map(read_healthy_for).transpose();
+        package.healthy_for = problems.note(healthy_for.map_err(within("healthyFor"))).flatten().unwrap_or_default();
     }
 }
 

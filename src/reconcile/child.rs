@@ -200,7 +200,7 @@ impl TrackedChild {
     }
 
     /// The child's last verdict, overridden by whatever keeps it from being applied.
-    pub fn report(&self, conclusion: Conclusion, rules: &HealthRules, cx: &mut Context<'_>) -> ChildOutcome {
+    pub fn report(&mut self, conclusion: Conclusion, rules: &HealthRules, cx: &mut Context<'_>) -> ChildOutcome {
         let judged = self.health.report(cx);
         let has_object = judged.is_some();
         let child = judged.unwrap_or_else(|| self.without_object(rules, not_found()));

@@ -1,14 +1,17 @@
 //! The verdict on one live child, cached until that child changes.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::request::{Context, HealthFacts, Live, Reply, Request, Response};
+use super::stability::{self, Stability};
 use super::timing::Priority;
 use crate::api::ChildStatus;
 use crate::api::repeat::{ConditionRule, ObservedField};
 use crate::backoff::Backoff;
-use crate::health::{Health, Judge, cause};
+use crate::health::{Health, Judge, Verdict, cause};
 use crate::manifest::Object;
 use crate::status::Child;
 
@@ -26,6 +29,10 @@ pub(super) struct HealthCache {
     /// The cache entry that `last` was judged from, if that verdict may be used again.
     serial: Option<u64>,
     watches_pods: bool,
+    /// Whether it is a workload that a crashed pod keeps from being Current.
+    has_pods: bool,
+    stability: Stability,
+    healthy_for: Duration,
     /// For facts that could not be read.
     backoff: Backoff,
 }
@@ -55,11 +62,15 @@ impl HealthCache {
         self.serial = None;
     }
 
+    pub fn has_verdict(&self) -> bool {
+        self.last.is_some()
+    }
+
     pub fn watches_pods(&self) -> bool {
         self.watches_pods
     }
 
-    /// Judges a child. Returns the request to watch its pods, if only they can say what is wrong.
+    /// Judges a child. Returns the request to watch its pods, if only they can say what is wrong, or that nothing is.
     pub fn update(
         &mut self,
         live: &Live,
@@ -70,7 +81,8 @@ impl HealthCache {
     ) -> Option<Request> {
         let object = &*live.object;
         let context = facts.context(cx.now.timestamp);
-        let mut child = Child { applied, ..Child::applied(object, rules.judge.judge(object, &context)) };
+        let verdict = rules.judge.judge_with_crd(object, &context, facts.crd.as_deref());
+        let mut child = Child { applied, ..Child::applied(object, verdict) };
         child = child.repeating(&rules.conditions, &rules.observed_state, Some(object));
 
         self.serial = live.serial.filter(|_| !facts.is_provisional);
@@ -80,12 +92,28 @@ impl HealthCache {
             self.backoff = Backoff::default();
         }
 
+        (self.has_pods, self.healthy_for) = (rules.judge.reads_pods(object), rules.judge.healthy_for);
+        // Only these need the stored status, and to search it for every child of a large parent would be slow.
+        if self.last.is_none()
+            && (self.has_pods || !self.healthy_for.is_zero())
+            && let Some(old) = recorded(&child, cx)
+        {
+            self.stability = Stability::restored(old, &cx.parent.status);
+        }
+        if self.watches_pods && self.has_pods {
+            self.stability.observe_pods(&cx.live.pod_report(&child.id()), false);
+        }
+        self.stability.observe(object, child.is_current(), self.has_pods);
+
         let health = child.verdict.health;
-        self.watches_pods = matches!(health, Health::InProgress | Health::Failed)
-            && !child.verdict.stale
-            && cause::is_explainable(&object.group_kind());
+        self.watches_pods = match health {
+            Health::Current => self.stability.needs_pod_check(),
+            Health::InProgress | Health::Failed => !child.verdict.stale && cause::is_explainable(&object.group_kind()),
+            _ => false,
+        };
         let request = self.watches_pods.then(|| {
             let urgent = match &self.last {
+                _ if health == Health::Current => true,
                 // Those who stop at Stalled need the cause with it.
                 Some(last) => health == Health::Failed && last.verdict.health != Health::Failed,
                 // A restart must not drop a cause from the status, only to write it again.
@@ -98,18 +126,38 @@ impl HealthCache {
         request
     }
 
-    /// The last verdict, with the cause that the child's pods now show.
-    pub fn report(&self, cx: &mut Context<'_>) -> Option<Child> {
+    /// The last verdict, with what the child's pods now show, and whether it has been healthy for long enough.
+    pub fn report(&mut self, cx: &mut Context<'_>) -> Option<Child> {
         let mut child = self.last.clone()?;
         if let Some(time) = child.verdict.recheck_at {
             cx.requeue.at(cx.now.instant_after(time), Priority::Health);
         }
-        if self.watches_pods
-            && let Some(cause) = cx.live.pod_report(&child.id()).cause
+        if self.watches_pods {
+            child.verdict = self.with_pods(&child, cx);
+        }
+        if child.is_current()
+            && let Some(time) = self.stability.stable_at(self.healthy_for, cx.now.timestamp)
+            && child.applied
         {
-            child.verdict = child.verdict.explained_by(&cause);
+            cx.requeue.at(cx.now.instant_after(time), Priority::Health);
+            (child.verdict, child.is_stabilizing) = (stability::stabilizing(self.healthy_for), true);
         }
         Some(child)
+    }
+
+    fn with_pods(&mut self, child: &Child, cx: &Context<'_>) -> Verdict {
+        let (pods, own) = (cx.live.pod_report(&child.id()), child.verdict.clone());
+        if self.has_pods {
+            self.stability.observe_pods(&pods, child.is_current());
+            self.watches_pods = !child.is_current() || self.stability.needs_pod_check();
+        }
+        match (pods.crash.filter(|_| self.has_pods), pods.cause) {
+            // It reads the same whether the container is up or down, so restarts cause no write.
+            (Some(crash), _) if own.health != Health::Failed => crash,
+            _ if child.is_current() && self.watches_pods => Verdict::pods_unchecked(),
+            (_, Some(cause)) if !child.is_current() => own.explained_by(&cause),
+            _ => own,
+        }
     }
 }
 

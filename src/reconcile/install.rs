@@ -104,7 +104,7 @@ impl Install {
         let mut patch = None;
         self.step = match std::mem::replace(&mut self.step, Step::Done) {
             Step::RecordInventory => {
-                state.unrendered.clear();
+                state.restore_health();
                 // Before the first child, so that a crash leaks nothing.
                 patch = cx.parent.set.record(&cx.parent.object, state.extend_inventory());
                 self.start_apply(state)

@@ -39,6 +39,7 @@ mod request;
 mod scheduler;
 #[cfg(test)]
 mod simulation;
+mod stability;
 mod state;
 mod timing;
 mod uninstall;

@@ -83,6 +83,10 @@ impl Observe {
         self.step = Step::Done;
         let rules = state.render.as_ref().map_or(&self.fallback_rules, |render| &render.rules);
         let mut earlier = std::mem::take(&mut state.unrendered);
+        // What is known of a child's past holds with or without a render.
+        for child in state.children.iter_mut().filter(|child| child.health.has_verdict()) {
+            earlier.insert(child.desired.id.clone(), std::mem::take(&mut child.health));
+        }
         let mut round = Round::new();
         for (at, (live, facts)) in self.live.iter().enumerate() {
             let id = live.object.id();
@@ -98,7 +102,7 @@ impl Observe {
     pub fn finish(mut self, state: &mut ParentState, cx: &mut Context<'_>) -> Observation {
         let mut children = Vec::new();
         for id in self.live.iter().map(|(live, _)| live.object.id()) {
-            let Some(mut child) = state.unrendered.get(&id).and_then(|health| health.report(cx)) else { continue };
+            let Some(mut child) = state.unrendered.get_mut(&id).and_then(|health| health.report(cx)) else { continue };
             if let Some(old) = self.recorded.remove(&id).filter(|old| self.obstacle.is_none() && !was_applied(old)) {
                 (child.verdict, child.waiting) = (Verdict::new(old.health, &old.reason, &old.message), true);
             }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::hook_state::HookProgress;
 use super::parent::Parent;
 use super::timing::{Now, Requeue};
-use crate::health::{self, cause::Cause};
+use crate::health::{self, CrdHints, Verdict, cause::Cause};
 use crate::manifest::{GroupKind, ObjectId};
 use crate::plan::Drift;
 use crate::plan::cascade::SearchScope;
@@ -51,9 +51,13 @@ pub(crate) struct UnknownKind {
     pub error: String,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct PodReport {
     pub cause: Option<Cause>,
+    /// The verdict while a pod has crashed and has not stayed up since. The watch reports when that ends.
+    pub crash: Option<Verdict>,
+    /// The pods could not be read just now, so a crash may have been missed.
+    pub is_stale: bool,
     /// An urgent check is under way, which the status should wait for.
     pub is_pending: bool,
 }
@@ -166,6 +170,7 @@ impl Reply {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HealthFacts {
     pub declares_status: Option<bool>,
+    pub crd: Option<Arc<CrdHints>>,
     pub binds_on_first_consumer: bool,
     /// A read failed or found nothing, so these are guesses, and a verdict from them must not be cached.
     pub is_provisional: bool,

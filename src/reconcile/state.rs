@@ -214,6 +214,16 @@ impl ParentState {
         applied.map(|child| child.id()).collect()
     }
 
+    /// Gives the children back the verdicts that were made while there was no render.
+    pub(super) fn restore_health(&mut self) {
+        let mut verdicts = std::mem::take(&mut self.unrendered);
+        for child in &mut self.children {
+            if let Some(health) = verdicts.remove(&child.desired.id) {
+                child.health = health;
+            }
+        }
+    }
+
     fn drop_children(&mut self) {
         let applied = self.children.drain(..).filter(|child| child.last_applied != LastApplied::Nothing);
         self.dropped.extend(applied.map(|child| child.desired.id));

@@ -163,7 +163,7 @@ impl Waves {
                 (child.verdict, child.waiting) = (Verdict::new(health, Child::WAITING, message), true);
             }
             let desired = &children[at].desired;
-            if !(child.is_current() && child.applied) {
+            if !(child.is_current() && child.applied) || child.is_stabilizing {
                 // An autoscaler cannot be healthy before its target exists, so its health counts from that wave on.
                 let targets = render.forward_references.iter().filter(|to| to.from == at && to.need == Need::Target);
                 let target_wave = targets.map(|target| children[target.to].desired.policy.wave).max();

@@ -58,6 +58,7 @@ fn contents(repository: &Repository) -> BundleStatus {
         version: version.version.clone(),
         revision: version.revision.clone(),
         health: version.package.iter().flat_map(|package| &package.health).map(|rule| json!(rule)).collect(),
+        healthy_for_millis: version.package.as_ref().map_or(0, |package| package.healthy_for.as_millis() as i64),
     });
     let errors = repository.versions.iter().flat_map(|version| {
         let prefix = if repository.is_single { String::new() } else { format!("{}: ", version.version) };

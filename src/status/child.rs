@@ -20,6 +20,8 @@ pub struct Child {
     pub applied: bool,
     /// Whether it only waits for other children, and so is listed after them.
     pub waiting: bool,
+    /// It is Current, but has not been for the package's `healthyFor`.
+    pub(crate) is_stabilizing: bool,
     /// Conditions to repeat on the parent, under their names there.
     pub conditions: Vec<Condition>,
     /// Values for `observedState`, each with its dotted path.
@@ -31,6 +33,7 @@ impl Child {
     pub(crate) const DELETE_FAILED: &str = "DeleteFailed";
     /// It waits for its wave, its CRD, or its turn to be deleted.
     pub(crate) const WAITING: &str = "Waiting";
+    pub(crate) const STABILIZING: &str = "Stabilizing";
     /// It is not this parent's, and need only exist.
     pub(crate) const SHARED: &str = "Shared";
 
@@ -55,6 +58,7 @@ impl Child {
             verdict: Verdict::new(Health::NotFound, "NotFound", "does not exist"),
             applied: false,
             waiting: false,
+            is_stabilizing: false,
             conditions: Vec::new(),
             state: Vec::new(),
         }

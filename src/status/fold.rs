@@ -44,7 +44,8 @@ impl Observation {
 
 /// The status that follows from an observation. It equals `previous` if nothing has changed.
 ///
-/// Ready is True only if there is no obstacle and every child is applied and Current. Transition times carry over
+/// Ready is True only if there is no obstacle and every child is applied and Current, for as long as its package asks.
+/// Transition times carry over
 /// from `previous`, and so do the conditions of other writers.
 pub fn fold(observation: &Observation, previous: &Status, now: Timestamp) -> Status {
     let mut children: Vec<&Child> = observation.children.iter().collect();
@@ -91,7 +92,7 @@ pub fn fold(observation: &Observation, previous: &Status, now: Timestamp) -> Sta
 /// The first row of the status table that fits.
 fn decide(observation: &Observation) -> Obstacle {
     let any = |test: fn(&Child) -> bool| observation.children.iter().any(test);
-    let reason = if any(|child| !child.is_current() && !child.awaits_status()) {
+    let reason = if any(|child| child.is_stabilizing || (!child.is_current() && !child.awaits_status())) {
         Reason::ManifestsNotReady
     } else if any(Child::awaits_status) {
         Reason::AwaitingStatus
@@ -99,7 +100,11 @@ fn decide(observation: &Observation) -> Obstacle {
         Reason::Normal
     };
     let stalled = any(|child| child.verdict.health == Health::Failed && !child.awaits_status());
-    let from_children = Obstacle { reason, messages: Vec::new(), stalled };
+    // One line stands for all the children that are stabilizing, and only if nothing else is wrong.
+    let is_all_healthy = !any(|child| !child.is_current() && !child.waiting);
+    let stabilizing = observation.children.iter().find(|child| is_all_healthy && child.is_stabilizing);
+    let messages = Vec::from_iter(stabilizing.map(|child| child.verdict.message.clone()));
+    let from_children = Obstacle { reason, messages, stalled };
 
     let all = || observation.obstacles.iter().chain([&from_children]);
     let reason = all().map(|obstacle| obstacle.reason).min().unwrap_or(reason);

@@ -108,6 +108,12 @@ impl<'a> Addon<'a> {
         let restarted = jiff::Timestamp::now();
         let parents = self.world.get(&format!("{API}/addonreleases")).unwrap()["items"].as_array().unwrap().len() + 1;
         self.controller.insert(self.world.controller(&[])).until_idle(parents);
+        // Touching a child proves that this parent has had a whole reconcile, which is the chance to write.
+        let children = self.parent.now()["status"]["children"].take();
+        let account = children.as_array().unwrap().iter().find(|child| child["kind"] == "ServiceAccount").unwrap();
+        let [namespace, name] = ["namespace", "name"].map(|field| account[field].as_str().unwrap());
+        let touch = format!("annotate -n {namespace} serviceaccount {name} --overwrite touched={restarted}");
+        self.controller.as_ref().unwrap().reconciles_after(1, || self.world.kubectl(&touch));
         Scene::within(self.world, &format!("after-{:08x}", fastrand::u32(..))).barrier();
 
         let writes =

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::command::assert_contains;
 use crate::support::parent::{is_stalled, message};
-use crate::support::scene::{Scene, annotated, config_map};
+use crate::support::scene::{API, Scene, annotated, config_map};
 use crate::support::world::until;
 
 const KINDS: [&str; 4] = ["Deployment", "StatefulSet", "DaemonSet", "Job"];
@@ -170,9 +170,19 @@ fn a_crash_loop_names_the_exit_code_and_its_restarts_cause_no_write() {
         };
         let after = |count| until("a restart", || restarts() > count);
         after(restarts());
-        let before = scene.requests().iter().filter(|request| request.subresource == "status").count();
+        let writes = || scene.requests().iter().filter(|request| request.subresource == "status").count();
+        let before = writes();
         after(restarts().map(|count| count + 1));
-        assert_eq!(scene.requests().iter().filter(|request| request.subresource == "status").count(), before);
+        // A new termination message is worth one write. Its watch delivers in order, so it has seen the restarts too.
+        for pod in scene.list("Pod") {
+            let name = pod["metadata"]["name"].as_str().unwrap();
+            scene.patch("Pod", name, json!({"metadata": {"annotations": {"sandbox.rollcall.dev/message": "seen"}}}));
+            let release = format!("{API}/namespaces/cause-crash/addonreleases/app");
+            let shown = || message(&scene.world.get(&release).unwrap()["status"]);
+            until("the new message", || shown().contains(&format!("seen (pod {name})")));
+        }
+        scene.barrier();
+        assert_eq!(writes(), before + 3);
         publish(&scene, &KINDS[..3], &json!({}));
     });
 }

@@ -2,8 +2,11 @@
 
 mod causes;
 mod channels;
+mod crd_hints;
 mod example;
 mod install;
 mod kinds;
 mod real_nodes;
+mod repeated;
 mod requests;
+mod stability;

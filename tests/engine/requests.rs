@@ -52,6 +52,37 @@ fn an_install_and_an_upgrade_write_only_what_changes() {
 }
 
 #[test]
+fn a_healthy_workload_s_install_upgrade_and_restart_read_no_pod() {
+    let world = World::new();
+    let (scene, controller) = (Scene::within(&world, "no-pods"), world.controller(&[]));
+    // With no replica, it is never unready for long enough to have its pods watched for a cause.
+    let publish = |image| scene.bundle(&[("all.yaml", &deployment("web", "0", image))]);
+    publish("app:1");
+    let parent = scene.release(json!({}));
+    let status = parent.ready();
+    publish("app:2");
+    parent.upgraded_from(&status);
+    controller.reconciles_after(1, || scene.kubectl("label deployment web touched=yes"));
+    drop(controller);
+    let controller = world.controller(&[]);
+    controller.until_idle(1);
+    controller.reconciles_after(1, || scene.kubectl("label deployment web touched=again --overwrite"));
+    let others = scene.requests().into_iter().filter(|request| request.resource != "addonreleases");
+    assert_eq!(spelt(&Vec::from_iter(others)), ["patch deployments"; 2]);
+}
+
+#[test]
+fn a_slow_but_healthy_workload_s_pods_are_listed_once() {
+    let scene = Scene::new("slow-start");
+    let delayed = "      annotations: {sandbox.rollcall.dev/delay: 4s}\n      labels:";
+    scene.bundle(&[("all.yaml", &deployment("web", "2", "app:1").replace("      labels:", delayed))]);
+    scene.release(json!({})).ready();
+    scene.barrier();
+    let lists = scene.requests().into_iter().filter(|request| request.verb == "list");
+    assert_eq!(spelt(&Vec::from_iter(lists)), ["list events", "list pods", "list replicasets"]);
+}
+
+#[test]
 fn a_child_s_status_change_costs_no_read_and_one_write() {
     let scene = Scene::new("status-cost");
     let (kind, gadget) = gadgets(&scene);

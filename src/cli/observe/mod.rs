@@ -8,12 +8,14 @@ mod parent;
 mod subject;
 mod tree_builder;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -22,13 +24,14 @@ pub(super) use node::Node;
 #[cfg(test)]
 pub(super) use node::Parent;
 pub(super) use objects::Address;
-use objects::{Objects, POLL_INTERVAL, Snapshots};
+use objects::{CONCURRENCY, Objects, POLL_INTERVAL, Snapshots};
 pub(super) use subject::{Selection, Subject};
 use tree_builder::TreeBuilder;
 
 use crate::cluster::{Cluster, PodWatch, PodWatches};
 use crate::health::Health;
-use crate::manifest::ObjectId;
+use crate::manifest::{Object, ObjectId};
+use crate::reconcile::PodReport;
 
 pub(super) const NO_CRDS: &str = "Rollcall's CRDs are not installed; install them with \
     `rollcall crds | kubectl apply --server-side -f -`, then start `rollcall controller`";
@@ -48,6 +51,8 @@ pub(super) enum Detail {
     /// As `Causes`, and also whether an object that is in the way of a child could be adopted.
     Adoption,
     Tree,
+    /// As `Tree`, and how each verdict came about. This reads every child.
+    Explanation,
 }
 
 pub(super) struct Observer {
@@ -86,7 +91,7 @@ impl Observer {
     /// The tree as the watch caches have it. They may lag, so use it to show progress and never to decide the result.
     pub async fn read_cached(&mut self) -> anyhow::Result<Vec<Node>> {
         let mut nodes = self.read(false).await?;
-        self.watch_pods(&mut nodes, false);
+        self.watch_pods(&mut nodes, None);
         self.explain(&mut nodes);
         Ok(nodes)
     }
@@ -94,7 +99,8 @@ impl Observer {
     /// The tree as the API server has it now. Waits until the causes from pods and Events are in.
     pub async fn read_live(&mut self) -> anyhow::Result<Vec<Node>> {
         let mut nodes = self.read(true).await?;
-        self.watch_pods(&mut nodes, true);
+        let suspects = self.may_have_crashed(&nodes).await;
+        self.watch_pods(&mut nodes, Some(&suspects));
         let deadline = Instant::now() + CAUSES_TIMEOUT;
         while !self.pod_watches.values().all(PodWatch::is_up_to_date)
             && timeout_at(deadline, self.changed.notified()).await.is_ok()
@@ -134,7 +140,7 @@ impl Observer {
         let mut refreshed = false;
         loop {
             let mut builder = TreeBuilder::new(&snapshots, &self.catalog, self.detail, Timestamp::now());
-            let mut nodes: Vec<Node> = roots.iter().map(|address| builder.root(address)).collect();
+            let nodes: Vec<Node> = roots.iter().map(|address| builder.root(address)).collect();
             let TreeBuilder { unread, met_unknown_kind, warnings, .. } = builder;
             if met_unknown_kind
                 && !refreshed
@@ -148,7 +154,6 @@ impl Observer {
             } else {
                 self.objects.set_latest(snapshots);
                 warnings.into_iter().for_each(|text| _ = self.warnings.entry(text).or_default());
-                nodes.sort_by_key(|node| (node.is_current(), node.health != Health::Failed));
                 return Ok(nodes);
             }
         }
@@ -179,12 +184,35 @@ impl Observer {
         Ok(roots)
     }
 
-    /// Watches the pods and Events of each abnormal workload. With `fresh`, a failed workload's watch is restarted.
-    fn watch_pods(&mut self, nodes: &mut [Node], fresh: bool) {
+    /// The workloads that are Current by their own status, but whose pods show a sign of a crash or cannot be listed.
+    async fn may_have_crashed(&self, nodes: &[Node]) -> HashSet<ObjectId> {
+        let mut by_namespace = BTreeMap::<&str, Vec<&Value>>::new();
+        for workload in nodes.iter().filter(|node| node.is_current()).filter_map(|node| node.to_check.as_deref()) {
+            by_namespace.entry(workload.namespace()).or_default().push(workload);
+        }
+        let checks = by_namespace.iter().map(|(namespace, all)| self.pod_watcher.may_have_crashed(namespace, all));
+        let suspects = stream::iter(checks).buffer_unordered(CONCURRENCY).flat_map(stream::iter);
+        suspects.map(Value::id).collect().await
+    }
+
+    /// Watches the pods and Events of each abnormal workload, and of a Current one until they have stayed up.
+    ///
+    /// A live read gives its `suspects`. The watches of those and of failed workloads are restarted, so as not to lag.
+    fn watch_pods(&mut self, nodes: &mut [Node], suspects: Option<&HashSet<ObjectId>>) {
         let mut before = std::mem::take(&mut self.pod_watches);
         let mut visit = |node: &mut Node| {
-            let Some(workload) = &node.to_explain else { return };
-            let restart = fresh && node.health == Health::Failed;
+            let is_unsettled = |watch: &PodWatch| {
+                let pods = report(watch);
+                pods.crash.is_some() || pods.is_pending || pods.is_stale
+            };
+            let is_suspect = match suspects {
+                Some(suspects) => suspects.contains(&node.id()),
+                None => node.is_current() && before.get(&node.id()).is_some_and(is_unsettled),
+            };
+            let Some(workload) = node.to_explain.as_ref().or(node.to_check.as_ref().filter(|_| is_suspect)) else {
+                return;
+            };
+            let restart = suspects.is_some() && (is_suspect || node.health == Health::Failed);
             let kept = before.remove(&node.id()).filter(|watch| !restart && watch.update_workload(workload));
             self.pod_watches.entry(node.id()).or_insert_with(|| {
                 let changed = self.changed.clone();
@@ -194,12 +222,19 @@ impl Observer {
         nodes.iter_mut().for_each(|node| node.walk(&mut visit));
     }
 
+    /// Adds what the pod watches have found, and then puts abnormal objects first.
     fn explain(&self, nodes: &mut [Node]) {
         let mut visit = |node: &mut Node| {
-            if let Some(cause) = node.to_explain.take().and_then(|_| self.pod_watches.get(&node.id())?.cause()) {
-                node.explain(&cause);
+            if let Some(watch) = self.pod_watches.get(&node.id()) {
+                node.add_pods(report(watch));
             }
+            (node.to_explain, node.to_check) = (None, None);
         };
         nodes.iter_mut().for_each(|node| node.walk(&mut visit));
+        nodes.sort_by_key(|node| (node.is_current(), node.health != Health::Failed));
     }
+}
+
+fn report(watch: &PodWatch) -> PodReport {
+    PodReport { is_pending: !watch.is_up_to_date(), ..watch.report() }
 }

@@ -10,8 +10,9 @@ use super::Address;
 use super::parent::NOT_OBSERVED_REASONS;
 use crate::api::bundle::ParentCounts;
 use crate::health::cause::Cause;
-use crate::health::{Health, Verdict};
+use crate::health::{Explanation, Health, Verdict};
 use crate::manifest::{GroupKind, ObjectId};
+use crate::reconcile::PodReport;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,6 +35,9 @@ pub(in crate::cli) struct Node {
     /// A parent's children, or a workload's abnormal pods.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Node>,
+    /// How the verdict on the object itself came about. Only with [`super::Detail::Explanation`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<Explanation>,
     /// The user may not read it.
     #[serde(skip)]
     pub forbidden: bool,
@@ -43,6 +47,9 @@ pub(in crate::cli) struct Node {
     /// The live object, if its pods or Events could say why it is abnormal.
     #[serde(skip)]
     pub to_explain: Option<Arc<Value>>,
+    /// The live object, if it is a workload that is no parent's child here, and a crashed pod would make it abnormal.
+    #[serde(skip)]
+    pub to_check: Option<Arc<Value>>,
 }
 
 /// What only a parent has.
@@ -74,6 +81,8 @@ impl Node {
             forbidden: false,
             adoptable: false,
             to_explain: None,
+            to_check: None,
+            explanation: None,
         }
     }
 
@@ -102,7 +111,19 @@ impl Node {
         }
     }
 
-    pub(super) fn explain(&mut self, cause: &Cause) {
+    /// Adds what its pods and Events show, as the controller does for a child.
+    pub(super) fn add_pods(&mut self, pods: PodReport) {
+        if let Some(cause) = pods.cause.filter(|_| self.to_explain.is_some()) {
+            self.explain(&cause);
+        }
+        let unchecked = (self.is_current() && (pods.is_pending || pods.is_stale)).then(Verdict::pods_unchecked);
+        let overrules = self.to_check.is_some() && (self.is_current() || self.health == Health::InProgress);
+        if let Some(verdict) = pods.crash.or(unchecked).filter(|_| overrules) {
+            (self.health, self.reason, self.message) = (verdict.health, verdict.reason, verdict.message);
+        }
+    }
+
+    fn explain(&mut self, cause: &Cause) {
         let Verdict { reason, message, .. } =
             Verdict::new(self.health, &self.reason, &self.message).explained_by(cause);
         (self.reason, self.message) = (reason, message);

@@ -10,15 +10,16 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use crate::cluster::{Cluster, Discovery, Error, Query, Raw, Resource, Store, health_context};
-use crate::health::{self, Context, Health};
+use crate::cluster::{Cluster, Discovery, Error, Query, Raw, Resource, Store, health_facts};
+use crate::health::{self, Health};
 use crate::manifest::{GroupKind, Object, ObjectId};
+use crate::reconcile::HealthFacts;
 
 const MAX_WATCHES: usize = 48;
 pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// One kind that does not answer must not delay the others for long.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-const CONCURRENCY: usize = 8;
+pub(super) const CONCURRENCY: usize = 8;
 /// From this many objects of a kind in one namespace, one listing replaces a request for each.
 const LIST_FROM: usize = 10;
 
@@ -47,7 +48,7 @@ impl Address {
 
 #[derive(Clone)]
 pub(super) enum Presence {
-    Found(Arc<Value>, Context),
+    Found(Arc<Value>, HealthFacts),
     Absent,
     /// The cluster has no such kind.
     Unserved,
@@ -176,12 +177,13 @@ impl Objects {
             (Err(error), _) => Presence::Unreadable(error),
             (Ok(None), Some(before @ Presence::Found(job, _))) if has_expired(job) => before.clone(),
             (Ok(None), _) => Presence::Absent,
-            (Ok(Some(object)), Some(Presence::Found(known, context))) if *known == object => {
-                Presence::Found(object, *context)
+            (Ok(Some(object)), Some(Presence::Found(known, facts))) if *known == object && !facts.is_provisional => {
+                Presence::Found(object, facts.clone())
             }
             (Ok(Some(object)), _) => {
-                let context = health_context(&self.discovery, resource, &object, Timestamp::now()).await;
-                Presence::Found(object, context)
+                let reconnected_at = self.watches.get(&address.group()).and_then(|watch| watch.store.reconnected_at());
+                let facts = health_facts(&self.discovery, resource, &object, reconnected_at).await;
+                Presence::Found(object, facts)
             }
         };
         Snapshot::new(Some(resource.clone()), presence)

@@ -12,10 +12,11 @@ use super::node::Parent;
 use super::objects::{Presence, Snapshot, Snapshots};
 use super::parent::{Bundle, parent_health};
 use super::{Address, Catalog, Detail, Node};
+use crate::api::bundle::BundleStatus;
 use crate::api::crd::BUNDLE_ANNOTATION;
 use crate::api::{self, ChildStatus, Status};
 use crate::health::cause::is_explainable;
-use crate::health::{Health, Judge};
+use crate::health::{Explanation, Health, Judge};
 use crate::manifest::kinds::{CRD_GROUP, CRD_KIND};
 use crate::manifest::policy::OWNER;
 use crate::manifest::{Object, ObjectId, decode};
@@ -68,13 +69,14 @@ impl<'a> TreeBuilder<'a> {
                 Node { forbidden, ..Node::new(address, Health::Unknown, "Unreadable", &error.to_string()) }
             }
             Presence::Found(object, _) if self.is_parent(&address.id) => self.parent(address, snapshot, object, depth),
-            Presence::Found(object, context) => {
-                let mut context = *context;
-                context.now = self.now;
-                let verdict = Judge::default().judge(object, &context);
+            Presence::Found(object, facts) => {
+                let judge = Judge::default();
+                let verdict = judge.judge_with_crd(object, &facts.context(self.now), facts.crd.as_deref());
                 let node = Node {
                     since: created(object),
                     to_explain: (!verdict.stale && needs_cause(&address.id, verdict.health)).then(|| object.clone()),
+                    to_check: (depth == 0 && judge.reads_pods(object)).then(|| object.clone()),
+                    explanation: (depth == 0).then(|| self.explanation(address, &judge)).flatten(),
                     ..Node::new(address, verdict.health, &verdict.reason, &verdict.message)
                 };
                 if address.id.kind.is(api::GROUP, api::BUNDLE) { with_rollout(node, object) } else { node }
@@ -84,6 +86,38 @@ impl<'a> TreeBuilder<'a> {
             node.namespace.clear();
         }
         node
+    }
+
+    fn explanation(&mut self, address: &Address, judge: &Judge) -> Option<Explanation> {
+        if self.detail != Detail::Explanation {
+            return None;
+        }
+        match &self.read(address)?.presence {
+            Presence::Found(object, facts) => {
+                Some(judge.explain(object, &facts.context(self.now), facts.crd.as_deref()))
+            }
+            Presence::Unreadable(error) => {
+                self.warnings.insert(format!("cannot explain {}: {error}", address.id));
+                None
+            }
+            Presence::Absent | Presence::Unserved => None,
+        }
+    }
+
+    /// Explains a parent's children with its package's rules, which its bundle's status has.
+    fn explain_children(&mut self, parent: &mut Node, revision: &str, bundle: &Bundle<'_>) {
+        let offers: Option<BundleStatus> =
+            if let Bundle::Found(bundle) = bundle { decode(&bundle["status"]).ok() } else { None };
+        let judge = offers.and_then(|offers| offers.judge(revision)).unwrap_or_else(|| {
+            let id = parent.id();
+            self.warnings
+                .insert(format!("the health rules of {id} are not known, so its children are explained without"));
+            Judge::default()
+        });
+        for child in parent.children.iter_mut().filter(|child| child.parent.is_none()) {
+            let address = Address::new(&child.api_version, &child.kind, &child.namespace, &child.name);
+            child.explanation = self.explanation(&address, &judge);
+        }
     }
 
     fn is_parent(&mut self, id: &ObjectId) -> bool {
@@ -102,8 +136,11 @@ impl<'a> TreeBuilder<'a> {
         let mut node = Node::new(address, verdict.health, &verdict.reason, &verdict.message);
         node.since = status.ready().and_then(|ready| ready.last_transition_time).or_else(|| created(object));
         self.expanded.insert(address.id.clone());
-        if self.detail == Detail::Tree || !verdict.outdated {
+        if matches!(self.detail, Detail::Tree | Detail::Explanation) || !verdict.outdated {
             node.children = status.children.iter().map(|child| self.child(child, depth + 1)).collect();
+        }
+        if self.detail == Detail::Explanation && !node.children.is_empty() {
+            self.explain_children(&mut node, &status.revision, &bundle);
         }
         let Status { version, summary, kept, .. } = status;
         node.parent = Some(Parent { bundle: name.to_owned(), version, summary, outdated: verdict.outdated, kept });
@@ -157,7 +194,7 @@ impl<'a> TreeBuilder<'a> {
         let (expands, explains) = match self.detail {
             Detail::Line => (false, false),
             Detail::Causes | Detail::Adoption => (!node.is_current(), child.health == Health::Failed),
-            Detail::Tree => (true, true),
+            Detail::Tree | Detail::Explanation => (true, true),
         };
         if expands && depth <= MAX_DEPTH && !self.expanded.contains(&address.id) && self.is_parent(&address.id) {
             let nested = self.node(&address, depth);

@@ -53,7 +53,9 @@ impl Executor for LiveExecutor<'_> {
             Request::IsAutoscaled(id) => Reply::Bool(self.is_autoscaled(&id).await?),
             Request::IsAccountGone => Reply::Bool(reads::is_account_gone(controller, self.parent).await),
             Request::HealthFacts(Live { object, .. }) => {
-                Reply::Facts(health_facts(discovery, &self.store_of(&object)?.resource, &object).await)
+                let store = self.store_of(&object)?;
+                let watched_since = store.reconnected_at().unwrap_or(store.started_at);
+                Reply::Facts(health_facts(discovery, &store.resource, &object, Some(watched_since)).await)
             }
             Request::WatchPods { workload, urgent } => {
                 self.watch_pods(&workload.object, urgent);
@@ -107,6 +109,9 @@ impl LiveExecutor<'_> {
             // An apply creates what is missing, so it is the kind or the namespace that has gone.
             self.context.discovery.invalidate(&store.resource);
         }
+        if store.resource.kind.is_crd() {
+            self.context.discovery.crd_hints.invalidate(body.name());
+        }
         Ok(self.cache(store, &answer?))
     }
 
@@ -146,7 +151,7 @@ impl LiveExecutor<'_> {
         let mut watches = self.children.pod_watches.lock();
         match watches.get_mut(&workload.id()).filter(|watch| watch.pods.update_workload(workload)) {
             Some(watch) if is_urgent => {
-                // What made it fail may have happened since the pods were last checked.
+                // What made it fail, or a crash, may have happened since the pods were last checked.
                 watch.pods.refresh();
                 watch.is_urgent = true;
             }
@@ -218,8 +223,9 @@ impl LiveObjects for LiveExecutor<'_> {
 
     fn pod_report(&self, id: &ObjectId) -> PodReport {
         let report = |watch: &WorkloadWatch| PodReport {
-            cause: watch.pods.cause(),
+            // Read first: a check that ends in between must not vouch for the result of the one before.
             is_pending: watch.is_urgent && !watch.pods.is_up_to_date(),
+            ..watch.pods.report()
         };
         self.children.pod_watches.lock().get(id).map(report).unwrap_or_default()
     }

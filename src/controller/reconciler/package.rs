@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::interrupt::Interrupt;
@@ -13,8 +12,8 @@ use crate::controller::bundles::{Bundle, Bundles};
 use crate::controller::context::{Context, Packages};
 use crate::controller::operator::Addon;
 use crate::controller::parents::ParentKind;
-use crate::health::{Judge, Rule};
-use crate::package::{Repository, Version};
+use crate::health::Judge;
+use crate::package::{Package, Repository, Version};
 use crate::reconcile::{BriefWait, Parent, Requeue};
 use crate::source;
 use crate::status::{Obstacle, Reason};
@@ -38,7 +37,8 @@ impl ResolvedPackage {
     }
 
     pub fn judge(&self) -> Judge {
-        let judge = Judge::with_rules(self.version.package.iter().flat_map(|package| package.health.clone()).collect());
+        let of = |package: &Package| Judge::with_rules(package.health.clone()).with_healthy_for(package.healthy_for);
+        let judge = self.version.package.as_ref().map(of).unwrap_or_default();
         self.addon.iter().fold(judge, |judge, addon| addon.extend(judge))
     }
 }
@@ -125,7 +125,7 @@ impl PackageResolver {
             if let Some(version) = last_good.and_then(|stored| installed_version(&stored, parent)) {
                 return Ok(Resolution::Package(ResolvedPackage::of_bundle(version, spec)));
             }
-            let judge = recorded_judge(bundle, parent);
+            let judge = bundle.status.judge(&parent.status.revision).unwrap_or_default();
             return Ok(match error {
                 None | Some(source::Error::Unreachable(_)) if is_applied(parent) => {
                     Resolution::UnreachableButApplied { judge }
@@ -204,12 +204,6 @@ fn installed_version(stored: &Repository, parent: &Parent) -> Option<Arc<Version
     let version = stored.versions.iter().find(|version| version.revision == parent.status.revision)?;
     let is_observed = parent.status.observed_generation == parent.generation();
     parent.spec.choice.version().map_or(is_observed, |wanted| wanted == version.version).then(|| version.clone())
-}
-
-fn recorded_judge(bundle: &Bundle, parent: &Parent) -> Judge {
-    let installed = bundle.status.versions.iter().find(|offered| offered.revision == parent.status.revision);
-    let rules = installed.iter().flat_map(|offered| &offered.health).filter_map(|rule| Rule::deserialize(rule).ok());
-    Judge::with_rules(rules.collect())
 }
 
 /// Whether the stored status says that this generation was rendered, and met no obstacle but its children's health.

@@ -63,6 +63,11 @@ pub(crate) fn is_explainable(kind: &GroupKind) -> bool {
     )
 }
 
+/// Whether this kind's status counts a pod as ready whenever it is up, even between two crashes.
+pub(crate) fn keeps_pods_running(kind: &GroupKind) -> bool {
+    kind.group == "apps" && is_explainable(kind)
+}
+
 fn created(pod: &Value) -> Option<Timestamp> {
     time(&pod["metadata"]["creationTimestamp"])
 }
@@ -155,6 +160,11 @@ pub(super) fn of_pod(pod: &Value) -> Option<Verdict> {
 }
 
 impl Verdict {
+    /// In place of Current, for a workload whose pods are to be checked for crashes and have not been yet.
+    pub(crate) fn pods_unchecked() -> Self {
+        Self::in_progress("PodsUnchecked", "its pods could not be checked for crashes yet")
+    }
+
     /// This verdict with its root cause. The health stays. A verdict that has the cause's reason is explained already.
     pub(crate) fn explained_by(self, cause: &Cause) -> Self {
         if self.reason == cause.reason && !cause.replaces_message {
