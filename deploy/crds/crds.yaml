@@ -382,6 +382,10 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
+                      healthyForMillis:
+                        description: The package's healthyFor in milliseconds, for the same reason.
+                        format: int64
+                        type: integer
                       revision:
                         description: The package's digest, which a parent on this version shows in its status.
                         type: string

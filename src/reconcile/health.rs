@@ -13,6 +13,7 @@ use crate::api::repeat::{ConditionRule, ObservedField};
 use crate::backoff::Backoff;
 use crate::health::{Health, Judge, Verdict, cause};
 use crate::manifest::Object;
+use crate::plan::hook::HookPhase;
 use crate::status::Child;
 
 /// How a package's children are judged, and what of them is repeated in the parent's status.
@@ -92,7 +93,9 @@ impl HealthCache {
             self.backoff = Backoff::default();
         }
 
-        (self.has_pods, self.healthy_for) = (rules.judge.reads_pods(object), rules.judge.healthy_for);
+        self.has_pods = rules.judge.reads_pods(object);
+        // A hook runs to its end, and has nothing to keep up.
+        self.healthy_for = if HookPhase::of_live(object).is_some() { Duration::ZERO } else { rules.judge.healthy_for };
         // Only these need the stored status, and to search it for every child of a large parent would be slow.
         if self.last.is_none()
             && (self.has_pods || !self.healthy_for.is_zero())

@@ -119,8 +119,10 @@ fn visit(value: &mut Value, path: &str, walked: &str, found: &mut dyn FnMut(&mut
                 visit(entry, rest, &format!("{walked}[{at}]"), found);
             }
         }
-        ((field, rest), Value::Object(map)) if let Some(inner) = map.get_mut(field) => {
-            visit(inner, rest, &format!("{walked}.{field}"), found);
+        ((field, rest), Value::Object(map)) => {
+            if let Some(inner) = map.get_mut(field) {
+                visit(inner, rest, &format!("{walked}.{field}"), found);
+            }
         }
         _ => {}
     }
