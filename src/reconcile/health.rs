@@ -97,11 +97,8 @@ impl HealthCache {
         // A hook runs to its end, and has nothing to keep up.
         self.healthy_for = if HookPhase::of_live(object).is_some() { Duration::ZERO } else { rules.judge.healthy_for };
         // Only these need the stored status, and to search it for every child of a large parent would be slow.
-        if self.last.is_none()
-            && (self.has_pods || !self.healthy_for.is_zero())
-            && let Some(old) = recorded(&child, cx)
-        {
-            self.stability = Stability::restored(old, &cx.parent.status);
+        if self.last.is_none() && (self.has_pods || !self.healthy_for.is_zero()) {
+            self.stability = Stability::restored(recorded(&child, cx), &cx.parent.status);
         }
         if self.watches_pods && self.has_pods {
             self.stability.observe_pods(&cx.live.pod_report(&child.id()), false);

@@ -66,7 +66,11 @@ impl Fingerprint {
 
 impl Stability {
     /// What the stored status says of a child that this process has not judged yet.
-    pub fn restored(recorded: &ChildStatus, status: &Status) -> Self {
+    pub fn restored(recorded: Option<&ChildStatus>, status: &Status) -> Self {
+        let Some(recorded) = recorded else {
+            // A status lists only so many children, and Ready vouches for the rest. A new one is held by `applied_at`.
+            return Self { current_since: status.healthy.then_some(Timestamp::MIN), ..Self::default() };
+        };
         let is_current = recorded.health == Health::Current;
         let is_stabilizing = recorded.reason == Child::STABILIZING;
         let current_since = if is_current && !is_stabilizing && recorded.spec_up_to_date {
@@ -191,6 +195,14 @@ mod tests {
     }
 
     #[test]
+    fn ready_vouches_for_a_child_that_the_status_has_no_room_for() {
+        for (healthy, expected) in [(true, None), (false, Some(at(150)))] {
+            let mut stability = Stability::restored(None, &Status { healthy, ..Status::default() });
+            assert_eq!(stability.stable_at(Duration::from_secs(30), at(120)), expected);
+        }
+    }
+
+    #[test]
     fn a_restart_resumes_the_wait_and_never_shortens_it() {
         // The child's health last changed at 100, and the restart is at 120.
         for (health, reason, ready_since, applied, expected) in [
@@ -207,7 +219,7 @@ mod tests {
             });
             let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": at(ready_since)});
             let status: Status = decode(&json!({"children": [child], "conditions": [ready]})).unwrap();
-            let mut stability = Stability::restored(&status.children[0], &status);
+            let mut stability = Stability::restored(status.children.first(), &status);
             let entry = json!({"manager": FIELD_MANAGER, "operation": "Apply", "time": at(applied)});
             stability.observe(&json!({"metadata": {"managedFields": [entry]}}), true, false);
             let found = stability.stable_at(Duration::from_secs(30), at(120));

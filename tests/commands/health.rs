@@ -20,6 +20,11 @@ fn wait_starts_the_healthy_time_again_after_a_relapse() {
     assert_ends(&wait.end(), 0, &["is ready"]);
     assert!(recovered.elapsed() >= Duration::from_secs(5));
 
+    let mut late = Running::start(&scene, "wait cm/b --healthy-for 7999ms --timeout 8s", "");
+    late.says("NotFound");
+    scene.apply(&config_map("b", "1"));
+    assert_ends(&late.end(), 1, &["timed out after 8s", "is ready, but not yet for"]);
+
     let too_long = rollcall(&scene, "wait cm/a --healthy-for 10m", "");
     assert_ends(&too_long, 2, &["--healthy-for must be shorter than --timeout, which is 5m"]);
 }

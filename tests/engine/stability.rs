@@ -1,5 +1,8 @@
 //! Ready only for what stays up: containers that start and then die, and `healthyFor`.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -7,7 +10,7 @@ use crate::support::command::{Output, assert_contains, run};
 use crate::support::parent::{Parent, condition, message};
 use crate::support::proxy::Fault;
 use crate::support::scene::{Scene, annotated, config_map, deployment};
-use crate::support::world::{World, eventually, is_write, until};
+use crate::support::world::{Controller, World, eventually, is_write, until};
 
 const FAIL: &str = "sandbox.rollcall.dev/fail";
 const CRASH: &str = "container main: CrashLoopBackOff: exit code 1";
@@ -83,7 +86,10 @@ fn a_pod_that_crashed_and_is_up_for_a_second_holds_back_ready_waves_dependants_a
     parent.says("ManifestsNotReady", "waits for wave 0");
     let source = json!({"files": {"a.yaml": config_map("dependant", "1")}});
     scene.bundle_with("stay-up-dependant", json!({"source": source, "tenants": {"namespaces": ["stay-up"]}}));
-    let dependant = scene.release_named("next", json!({"bundle": "stay-up-dependant", "dependsOn": [{"name": "app"}]}));
+    let dependant = scene.release_named(
+        "next",
+        json!({"bundle": "stay-up-dependant", "dependsOn": [{"kind": "AddonRelease", "name": "app"}]}),
+    );
     dependant.says("DependencyNotReady", "");
 
     report(&scene, &pod, true);
@@ -132,7 +138,7 @@ fn a_workload_that_starts_and_dies_is_written_once_and_is_ready_when_it_stays_up
 fn a_crash_counts_if_the_drop_was_never_seen_after_a_restart_and_while_pods_cannot_be_read() {
     let world = World::new();
     let (scene, proxy) = (Scene::within(&world, "unseen"), world.proxy());
-    let start = || crate::support::world::Controller::start(proxy.kubeconfig(), &[]);
+    let start = || Controller::start(proxy.kubeconfig(), &[]);
     let controller = start();
     scene.bundle(&[("all.yaml", &(web() + &config_map("touched", "1")))]);
     let parent = scene.release(json!({}));
@@ -148,7 +154,7 @@ fn a_crash_counts_if_the_drop_was_never_seen_after_a_restart_and_while_pods_cann
     report(&scene, &pod, false);
     report(&scene, &pod, true);
     unavailable("/pods");
-    parent.says("ManifestsNotReady", "its pods could not be checked");
+    parent.says("ManifestsNotReady", "its pods have not been checked");
     let crashed = parent.history().len();
     unavailable("/nothing");
     parent.says("ManifestsNotReady", CRASH);
@@ -166,6 +172,26 @@ fn a_crash_counts_if_the_drop_was_never_seen_after_a_restart_and_while_pods_cann
     let _controller = start();
     parent.ready();
     run(world.rollcall(&["wait", "deploy/web", "-n", "unseen"]).env("KUBECONFIG", proxy.kubeconfig()), "").success();
+}
+
+#[test]
+fn many_workloads_cost_status_one_listing_of_pods_and_the_crashed_one_is_found() {
+    let (scene, names) = (Scene::new("stay-up-many"), Vec::from_iter((0..9).map(|n| format!("idle{n}"))));
+    scene.apply(&(web() + &names.iter().map(|name| deployment(name, "0", "app:1")).collect::<String>()));
+    rollcall(&scene, &format!("wait deploy web {}", names.join(" "))).success();
+    let (proxy, lists) = (scene.world.proxy(), Arc::new(AtomicUsize::new(0)));
+    let counted = lists.clone();
+    proxy.set_rule(move |_, url| {
+        counted.fetch_add(url.contains("/pods").into(), SeqCst);
+        Fault::None
+    });
+    let mut status = scene.world.rollcall(&["status", "deploy", "-n", &scene.name]);
+    run(status.env("KUBECONFIG", proxy.kubeconfig()), "").success();
+    assert_eq!(lists.load(SeqCst), 1);
+
+    report(&scene, &ready_pod(&scene), true);
+    let output = run(&mut status, "");
+    assert_eq!((output.code, output.stdout.matches(CRASH).count()), (1, 1), "{output:?}");
 }
 
 #[test]

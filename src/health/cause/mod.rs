@@ -162,7 +162,7 @@ pub(super) fn of_pod(pod: &Value) -> Option<Verdict> {
 impl Verdict {
     /// In place of Current, for a workload whose pods are to be checked for crashes and have not been yet.
     pub(crate) fn pods_unchecked() -> Self {
-        Self::in_progress("PodsUnchecked", "its pods could not be checked for crashes yet")
+        Self::in_progress("PodsUnchecked", "its pods have not been checked for crashes yet")
     }
 
     /// This verdict with its root cause. The health stays. A verdict that has the cause's reason is explained already.
