@@ -67,7 +67,9 @@ fn a_healthy_workload_s_install_upgrade_and_restart_read_no_pod() {
     let controller = world.controller(&[]);
     controller.until_idle(1);
     controller.reconciles_after(1, || scene.kubectl("label deployment web touched=again --overwrite"));
-    let others = scene.requests().into_iter().filter(|request| request.resource != "addonreleases");
+    // How often the status and an Event are written depends on which steps of the rollout were seen.
+    let is_report = |request: &Request| request.resource == "addonreleases" || request.verb == "create";
+    let others = scene.requests().into_iter().filter(|request| !is_report(request));
     assert_eq!(spelt(&Vec::from_iter(others)), ["patch deployments"; 2]);
 }
 
