@@ -102,7 +102,7 @@ fn publication(args: &Args, files: &Files) -> anyhow::Result<Publication> {
         ensure!(agrees, "rollcall.yaml says version {}, not {version}; change one of them", found.version);
         let inside =
             files.iter().filter_map(|(path, bytes)| Some((path.strip_prefix(&prefix)?.to_owned(), bytes.clone())));
-        publication.versions.insert(version.clone(), inside.filter(|(path, _)| package::is_content(path)).collect());
+        publication.versions.insert(version.clone(), package::content(inside.collect()));
     }
     publication.channels = match (&args.channels[..], &Vec::from_iter(publication.versions.keys())[..]) {
         ([], _) if args.version.is_some() => [].into(),

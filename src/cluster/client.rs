@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::{Method, Request, Response, header};
+use http_body_util::{BodyExt, Collected, LengthLimitError, Limited};
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -16,6 +17,7 @@ use crate::api::FIELD_MANAGER;
 use crate::manifest::Object;
 
 const DEADLINE: Duration = Duration::from_secs(30);
+const MAX_DOCUMENT: usize = 32 << 20;
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
@@ -41,7 +43,7 @@ struct Call<'a> {
     method: Method,
     url: &'a str,
     /// The Accept header of a read, or the Content-Type of a write.
-    media_type: &'static str,
+    media_type: &'a str,
     body: bytes::Bytes,
 }
 
@@ -99,6 +101,19 @@ impl Cluster {
             Err(error) if error.is_not_found() => Ok(None),
             result => result.map(Some),
         }
+    }
+
+    /// The answer to a GET as it is, for passing on. It is not paged, so its size has a limit.
+    pub async fn get_document(&self, url: &str, media_type: &str) -> Result<bytes::Bytes, Error> {
+        let call = Call { verb: "get", method: Method::GET, url, media_type, body: <_>::default() };
+        within_deadline(async {
+            let body = Limited::new(self.send_patiently(&call).await?, MAX_DOCUMENT).collect().await;
+            body.map(Collected::to_bytes).map_err(|error| match error.downcast_ref::<LengthLimitError>() {
+                Some(_) => Error::Unreadable(format!("it is larger than the limit of {} MiB", MAX_DOCUMENT >> 20)),
+                None => Error::no_answer(&*error),
+            })
+        })
+        .await
     }
 
     /// Hands over each object, a page at a time, and returns the listing's resource version.
@@ -214,20 +229,21 @@ impl Cluster {
         self.text(Call { verb, method, url, media_type, body: encode(body).into() }).await
     }
 
-    /// Waits out a 429, within the deadline.
     async fn text(&self, call: Call<'_>) -> Result<String, Error> {
-        within_deadline(async {
-            let mut backoff = Backoff::default();
-            loop {
-                match self.send(&call).await {
-                    Err(error) if error.code() == Some(429) => {
-                        tokio::time::sleep(error.retry_after() + backoff.next()).await
-                    }
-                    result => return read_text(result?).await,
+        within_deadline(async { read_text(self.send_patiently(&call).await?).await }).await
+    }
+
+    /// Waits out a 429.
+    async fn send_patiently(&self, call: &Call<'_>) -> Result<Body, Error> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.send(call).await {
+                Err(error) if error.code() == Some(429) => {
+                    tokio::time::sleep(error.retry_after() + backoff.next()).await
                 }
+                result => return result,
             }
-        })
-        .await
+        }
     }
 
     async fn send(&self, call: &Call<'_>) -> Result<Body, Error> {

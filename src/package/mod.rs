@@ -1,6 +1,9 @@
 //! A package's files and settings, and the repository of versions and channels around it.
 
+pub(crate) mod chart;
+mod charts;
 pub(crate) mod helm_release;
+pub(crate) mod kustomization;
 mod layout;
 pub(crate) mod patch;
 mod repository;
@@ -19,7 +22,11 @@ use serde_json::Value;
 use crate::api::repeat::{ChildRef, ConditionRule, ObservedField};
 use crate::health;
 use crate::manifest::{self, Manifest, Problem, Usage};
-pub(crate) use layout::{KUSTOMIZATIONS, beside, is_content, is_manifest};
+use chart::Chart;
+pub(crate) use charts::ChartUse;
+use charts::Charts;
+use kustomization::Kustomization;
+pub(crate) use layout::{KUSTOMIZATIONS, beside, content, folders, is_kustomization, is_manifest, kustomization_in};
 use patch::Patch;
 pub(crate) use repository::{Repository, Version, is_channel, package_names};
 use schema::Schema;
@@ -56,6 +63,9 @@ pub(crate) struct Package {
     pub health: Vec<health::Rule>,
     pub healthy_for: Duration,
     pub parts: Vec<Part>,
+    pub charts: Vec<ChartUse>,
+    /// Those that need `kustomize`. The files that the others list are among `parts`.
+    pub kustomizations: Vec<Kustomization>,
     pub templates: Templates,
     /// The contents of files/, as templates see them.
     pub files: Option<tera::Value>,
@@ -101,16 +111,35 @@ impl Problems {
 }
 
 impl Package {
+    /// Whether the package is itself a chart, so that a parent's values are the chart's.
+    pub fn is_chart(&self) -> bool {
+        self.chart("").is_some()
+    }
+
+    pub fn chart(&self, path: &str) -> Option<&Chart> {
+        self.charts.iter().map(|used| &used.chart).find(|chart| chart.path == path)
+    }
+
+    /// Whether rendering it needs `helm` or `kustomize`.
+    pub fn has_builds(&self) -> bool {
+        !self.charts.is_empty() || !self.kustomizations.is_empty()
+    }
+
     /// Adds what it reads to `total`, even if it fails.
     fn load(name: &str, version: &str, files: &Files, total: &mut RepositoryUsage) -> Result<Self, Vec<Problem>> {
         let mut problems = Problems::default();
         let mut package = Self { name: name.to_owned(), version: version.to_owned(), ..Self::default() };
-        Settings::read_into(&mut package, files, &mut problems);
+        let chart_entries = Settings::read_into(&mut package, files, &mut problems);
         total.add_settings(std::mem::take(&mut package.usage));
         if package.unmet_requirement.is_some() {
             return Ok(package);
         }
-        for path in problems.note(layout::applied(files, &mut package.usage)).unwrap_or_default() {
+        let charts = Charts::load(files, chart_entries.unwrap_or_default(), &mut problems);
+        total.unpacked += charts.unpacked;
+        let files = &charts.rest;
+        let applied = problems.note(layout::applied(files, &mut package.usage)).unwrap_or_default();
+        (package.charts, package.kustomizations) = (charts.uses, applied.kustomizations);
+        for path in applied.files {
             package.parts.extend(problems.note(Part::read(path, files, &mut package.usage)));
             if package.usage.is_exceeded() {
                 break;
@@ -118,7 +147,8 @@ impl Package {
         }
         total.add(package.usage);
         let is_empty = |part: &Part| matches!(part, Part::Plain(_, objects) if objects.is_empty());
-        if package.parts.iter().all(is_empty) && !package.allow_empty && problems.0.is_empty() {
+        if package.parts.iter().all(is_empty) && !package.has_builds() && !package.allow_empty && problems.0.is_empty()
+        {
             let message =
                 "no file holds an object; add *.yaml, *.json or *.tera files, or set allowEmpty in rollcall.yaml";
             let file = if let [Part::Plain(only, _)] = &package.parts[..] { only } else { SETTINGS };
@@ -129,6 +159,7 @@ impl Package {
         let texts =
             sources.filter_map(|(path, bytes)| Some((path.clone(), problems.note(manifest::text(path, bytes))?)));
         let names = child_templates(&mut package.conditions, &mut package.observed_state);
+        let texts = texts.chain(charts.templates.iter().map(|(name, text)| (name.clone(), text.as_str())));
         let texts: Vec<_> = texts.chain(names.map(|(name, text)| (name, text.as_str()))).collect();
         package.reads_parent_metadata = texts.iter().any(|(_, text)| may_read_parent_metadata(text));
         match Templates::compile(texts, package.values_schema.as_ref()) {

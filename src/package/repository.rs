@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::usage::RepositoryUsage;
 use super::version::{channel_version, rank};
-use super::{Files, Package, declared_version, is_content};
+use super::{Files, Package, content, declared_version};
 use crate::api::parent::DEFAULT_CHANNEL;
 use crate::manifest::{self, Problem, Usage};
 
@@ -29,18 +29,22 @@ pub(crate) struct Repository {
 pub(crate) struct Version {
     /// Empty for a single package that declares none.
     pub version: String,
-    /// The digest of the version and its files, tests and hidden files aside.
+    /// The digest of the version and its [`content`].
     pub revision: String,
     pub package: Result<Package, Vec<Problem>>,
 }
 
 impl Version {
-    fn load(name: &str, version: String, mut files: Files, total: &mut RepositoryUsage) -> Arc<Self> {
-        files.retain(|path, _| is_content(path));
+    fn load(name: &str, version: String, files: Files, total: &mut RepositoryUsage) -> Arc<Self> {
+        let files = content(files);
         let contents = files.iter().flat_map(|(path, bytes)| [path.as_bytes(), bytes]);
         let revision = digest(std::iter::once(version.as_bytes()).chain(contents));
         Arc::new(Self { package: Package::load(name, &version, &files, total), version, revision })
     }
+}
+
+pub(super) fn content_digest(files: &Files) -> String {
+    digest(files.iter().flat_map(|(path, bytes)| [path.as_bytes(), bytes]))
 }
 
 fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> String {
@@ -58,7 +62,7 @@ fn split(path: &str) -> Option<(&str, &str, &str)> {
 
 /// The packages of a repository; none if the files are a single package.
 pub(crate) fn package_names(files: &Files) -> BTreeSet<&str> {
-    let is_single = files.contains_key(super::SETTINGS);
+    let is_single = files.contains_key(super::SETTINGS) || files.contains_key(super::chart::CHART);
     files.keys().filter(|_| !is_single).filter_map(|path| Some(split(path)?.0)).collect()
 }
 

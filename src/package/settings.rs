@@ -7,6 +7,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::chart;
+use super::charts::ChartEntry;
 use super::patch::Patch;
 use super::schema::Schema;
 use super::version::read_version;
@@ -30,6 +32,7 @@ pub(super) struct Settings {
     observed_state: Option<Vec<Value>>,
     health: Option<Vec<Value>>,
     healthy_for: Option<Value>,
+    charts: Option<Vec<Value>>,
 }
 
 fn document(files: &Files, usage: &mut Usage) -> Result<Value, Problem> {
@@ -40,6 +43,9 @@ fn document(files: &Files, usage: &mut Usage) -> Result<Value, Problem> {
 
 /// The version that a package gives itself, if that much of its settings can be read.
 pub(crate) fn declared_version(files: &Files) -> String {
+    if let Some(version) = chart::version(files) {
+        return version;
+    }
     let document = document(files, &mut Usage::default()).ok();
     document.and_then(|document| read_version(&document["version"]).ok()).unwrap_or_default()
 }
@@ -60,16 +66,15 @@ fn read_healthy_for(value: &Value) -> Result<Duration, String> {
 }
 
 impl Settings {
-    pub fn read_into(package: &mut Package, files: &Files, problems: &mut Problems) {
-        let Some(document) = problems.note(document(files, &mut package.usage)) else { return };
+    /// Returns the entries of `charts`, if the settings can be read at all.
+    pub fn read_into(package: &mut Package, files: &Files, problems: &mut Problems) -> Option<Vec<ChartEntry>> {
+        let document = problems.note(document(files, &mut package.usage))?;
         package.values_schema = document.get("values").filter(|schema| !schema.is_null()).cloned();
         if let Some(requirement) = document["requires"].as_str().filter(|text| is_met(text).is_ok_and(|met| !met)) {
             package.unmet_requirement = Some(requirement.to_owned());
-            return;
+            return None;
         }
-        let Some(settings) = problems.note(decode::<Option<Self>>(&document).map_err(problem)).flatten() else {
-            return;
-        };
+        let settings = problems.note(decode::<Option<Self>>(&document).map_err(problem))?.unwrap_or_default();
         let within = |field: &'static str| move |error: String| problem(format!("{field}: {error}"));
 
         problems.note(settings.version.as_ref().map(read_version).transpose().map_err(within("version")));
@@ -77,7 +82,8 @@ impl Settings {
         let hint = |error| format!("{error}; write a range such as \">=0.1, <2\"");
         problems.note(requirement.map_err(hint).map_err(within("requires")));
         package.default_namespace = settings.default_namespace.filter(|namespace| !namespace.is_empty());
-        package.allow_empty = settings.allow_empty.unwrap_or_default();
+        // Many charts have a value that turns everything off.
+        package.allow_empty = settings.allow_empty.unwrap_or(files.contains_key(chart::CHART));
         package.schema = settings.values.and_then(|schema| problems.note(Schema::compile(&schema).map_err(problem)));
         package.patches = entries("patches", settings.patches, Patch::parse, problems);
         package.conditions = entries("conditions", settings.conditions, checked(ConditionRule::check), problems);
@@ -93,6 +99,7 @@ impl Settings {
         package.health = entries("health", settings.health, decode, problems);
         let healthy_for = settings.healthy_for.as_ref().map(read_healthy_for).transpose();
         package.healthy_for = problems.note(healthy_for.map_err(within("healthyFor"))).flatten().unwrap_or_default();
+        Some(entries("charts", settings.charts, decode, problems))
     }
 }
 

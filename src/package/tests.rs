@@ -13,7 +13,10 @@ pub(crate) fn load(texts: &[(&str, &str)]) -> Result<Package, String> {
 
 fn applied(texts: &[(&str, &str)]) -> Result<String, String> {
     layout::applied(&files(texts), &mut Usage::default())
-        .map(|paths| paths.join(" "))
+        .map(|applied| {
+            let built = applied.kustomizations.into_iter().map(|built| format!("kustomize({})", built.path));
+            Vec::from_iter(applied.files.into_iter().chain(built)).join(" ")
+        })
         .map_err(|problem| problem.to_string())
 }
 
@@ -25,14 +28,15 @@ fn only_manifests_and_templates_are_applied() {
 }
 
 #[test]
-fn a_kustomization_may_only_list_resources() {
+fn a_kustomization_that_only_lists_resources_needs_no_program() {
     let with = |kustomization| {
         let base = ("base/kustomization.yaml", "resources: [c.yaml, ../b.yaml]");
         applied(&[("kustomization.yaml", kustomization), base, ("a.yaml", ""), ("b.yaml", ""), ("base/c.yaml", "")])
     };
     assert_eq!(with("kind: Kustomization\nresources: [./b.yaml]\npatches: []").unwrap(), "b.yaml");
     assert_eq!(with("resources: [base/, a.yaml]").unwrap(), "base/c.yaml b.yaml a.yaml");
-    for refused in ["namePrefix: x-", "resources: [../a.yaml]", "resources: ['https://example.com/a.yaml']"] {
+    assert_eq!(with("resources: [base]\nnamePrefix: x-").unwrap(), "kustomize(kustomization.yaml)");
+    for refused in ["resources: [../a.yaml]", "resources: ['https://example.com/a.yaml']"] {
         let error = with(refused).unwrap_err();
         assert!(error.starts_with("kustomization.yaml: ") && error.contains("| rollcall pack -"), "{error}");
     }

@@ -8,11 +8,14 @@ const MAX_TOTAL_NODES: usize = 10 * MAX_NODES;
 const MAX_TOTAL_COPIED: usize = 256 << 20;
 /// Lower, because settings stay in memory as trees, while manifests are kept as text.
 const MAX_SETTINGS_NODES: usize = 2 * MAX_NODES;
+const MAX_TOTAL_UNPACKED: usize = 256 << 20;
 
 #[derive(Default)]
 pub(super) struct RepositoryUsage {
     total: Usage,
     settings_nodes: usize,
+    /// The bytes of charts that were archives.
+    pub unpacked: usize,
 }
 
 impl RepositoryUsage {
@@ -32,6 +35,8 @@ impl RepositoryUsage {
             format!("have aliases that expand to more than {} MiB", MAX_TOTAL_COPIED >> 20)
         } else if self.settings_nodes > MAX_SETTINGS_NODES {
             format!("hold more than {MAX_SETTINGS_NODES} keys and values in their settings")
+        } else if self.unpacked > MAX_TOTAL_UNPACKED {
+            format!("have charts that unpack to more than {} MiB", MAX_TOTAL_UNPACKED >> 20)
         } else {
             return Ok(());
         };

@@ -3,8 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Error, Input};
-use crate::package::Package;
+use super::{Error, ErrorKind, Input};
+use crate::manifest::is_word;
+use crate::package::template::Renderer;
+use crate::package::{ChartUse, Package};
+
+/// Helm's limit, which leaves room for suffixes in names of 63.
+const MAX_RELEASE_NAME: usize = 53;
 
 /// One run of an outside program that a render needs. Equal builds of one package content are the same input.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -40,6 +45,66 @@ pub(crate) struct Built {
 }
 
 /// The runs that [`super::render_built`] needs the results of, in its order. Most packages need none.
-pub(crate) fn builds(_package: &Package, _input: &Input) -> Result<Vec<Build>, Error> {
-    Ok(Vec::new())
+pub(crate) fn builds(package: &Package, input: &Input) -> Result<Vec<Build>, Error> {
+    if !package.has_builds() {
+        return Ok(Vec::new());
+    }
+    super::check_input(package, input)?;
+    let values = super::values(package, input)?;
+    list(package, input, &values, &super::renderer(package, input, &values))
+}
+
+/// The charts come first.
+pub(super) fn list(
+    package: &Package,
+    input: &Input,
+    values: &Value,
+    renderer: &Renderer<'_>,
+) -> Result<Vec<Build>, Error> {
+    let chart = |used: &ChartUse| {
+        let failed = |error| Error::of_templates(vec![error]);
+        let release = used.release.as_ref().map(|template| renderer.text(template)).transpose().map_err(failed)?;
+        let values = match &used.values {
+            None if used.chart.path.is_empty() => values.clone(),
+            None => Value::Null,
+            Some(template) => renderer.value(template).map_err(failed)?,
+        };
+        if let Some(template) = used.values.as_ref().filter(|_| !values.is_object() && !values.is_null()) {
+            return Err(Error::failed(format!("{template}: a chart's values must be a map, such as `replicas: 3`")));
+        }
+        Ok(Build::Chart {
+            path: used.chart.path.clone(),
+            content_digest: used.chart.content_digest.clone(),
+            release: checked_release_name(release.as_deref().unwrap_or(input.release_name()))?,
+            namespace: super::namespace(package, input).to_owned(),
+            values: if values.is_null() { Value::Object(<_>::default()) } else { values },
+        })
+    };
+    let kustomizations = package.kustomizations.iter().map(|kustomization| {
+        let (path, content_digest) = (kustomization.path.clone(), kustomization.content_digest.clone());
+        Ok(Build::Kustomization { path, content_digest })
+    });
+    package.charts.iter().map(chart).chain(kustomizations).collect()
+}
+
+fn checked_release_name(name: &str) -> Result<String, Error> {
+    let is_valid = name.split('.').all(|label| is_word(label, "-")) && name == name.to_lowercase();
+    if is_valid && name.len() <= MAX_RELEASE_NAME {
+        return Ok(name.to_owned());
+    }
+    let message = format!(
+        "{name:?} cannot name a Helm release, which takes at most {MAX_RELEASE_NAME} lower-case letters, digits, \
+         dashes and dots; rename the parent, or set spec.releaseName"
+    );
+    Err(Error::new(ErrorKind::InvalidValues, [message]))
+}
+
+/// Helm's rule for one file of values over another. A null stays, so that it deletes the chart's default as well.
+pub(super) fn merge_values(values: &mut Value, layer: &Value) {
+    match (values, layer) {
+        (Value::Object(values), Value::Object(layer)) => {
+            layer.iter().for_each(|(key, item)| merge_values(values.entry(key).or_insert(Value::Null), item));
+        }
+        (values, _) => values.clone_from(layer),
+    }
 }

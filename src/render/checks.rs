@@ -47,12 +47,15 @@ pub(super) fn operator_version(manifests: &[Manifest], operator: Option<&str>) -
     Ok(())
 }
 
-pub(super) fn contents(manifests: &[Manifest]) -> Result<(), Error> {
+/// Hooks may repeat an object, for another phase.
+pub(super) fn contents(manifests: &[Manifest], hooks: &[Manifest]) -> Result<(), Error> {
     let (mut seen, mut problems) = (HashMap::new(), Vec::new());
-    for manifest in manifests {
+    for manifest in manifests.iter().chain(hooks) {
         if let Err(message) = text_maps(&manifest.object).and_then(|()| Policy::of(&manifest.object)) {
             problems.push(about(manifest, &message));
         }
+    }
+    for manifest in manifests {
         if let Some(first) = seen.insert(manifest.object.id(), manifest) {
             let message = format!("duplicate of the object at {}:{}; rename or remove one", first.file, first.line);
             problems.push(about(manifest, &message));

@@ -30,6 +30,8 @@ pub(crate) struct Input {
     pub image_registry: Option<String>,
     pub common_labels: BTreeMap<String, String>,
     pub operator_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release_name: Option<String>,
 }
 
 impl Input {
@@ -51,7 +53,12 @@ impl Input {
             image_registry: spec.settings.image_registry.clone(),
             common_labels: spec.settings.common_labels.clone(),
             operator_version,
+            release_name: spec.settings.release_name.clone(),
         }
+    }
+
+    pub(super) fn release_name(&self) -> &str {
+        self.release_name.as_deref().unwrap_or(&self.parent.name)
     }
 
     pub(super) fn registry(&self) -> Option<&str> {

@@ -1,6 +1,7 @@
 //! A package and a parent make objects.
 
 mod build;
+mod built;
 mod checks;
 mod images;
 mod input;
@@ -14,12 +15,14 @@ use std::fmt;
 use serde_json::{Map, Value, json};
 
 use crate::api::repeat::{ConditionRule, ObservedField};
-use crate::manifest::{GroupKind, Manifest, Object, Problem};
+use crate::manifest::{GroupKind, Manifest, Object, Problem, Usage};
 use crate::package::patch::Patch;
 use crate::package::schema::{self, Violation};
+use crate::package::template::Renderer;
 use crate::package::{Package, Part, SETTINGS, child_templates, template};
 use crate::status::{Obstacle, Reason};
 pub(crate) use build::{Build, Built, builds};
+pub(crate) use built::crds;
 pub(crate) use input::Input;
 
 const MAX_OBJECTS: usize = 10_000;
@@ -38,6 +41,13 @@ pub(crate) struct Rendered {
     pub warnings: Vec<Problem>,
     pub conditions: Vec<ConditionRule>,
     pub observed_state: Vec<ObservedField>,
+}
+
+impl Rendered {
+    /// The children, and then the hooks.
+    pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {
+        self.objects.iter().chain(&self.hooks)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,20 +145,16 @@ pub(crate) fn render(package: &Package, input: &Input) -> Result<Rendered, Error
 }
 
 /// Like [`render`], given the result of each of the package's [`builds`].
-pub(crate) fn render_built(package: &Package, input: &Input, _built: &[Built]) -> Result<Rendered, Error> {
-    if let Some(requirement) = &package.unmet_requirement {
-        let own = env!("CARGO_PKG_VERSION");
-        let message = format!("the package requires Rollcall {requirement}, and this is {own}; change one of the two");
-        return Err(Error::new(ErrorKind::VersionMismatch, [message]));
-    }
-    // The text is not quoted, since it may hold a password.
-    if input.registry().is_some_and(|registry| !images::is_registry(registry)) {
-        let message = "imageRegistry must be a host with an optional port and lower-case path, such as \
-            mirror.example.com:5000/team; leave out any scheme, user, tag or space";
-        return Err(Error::new(ErrorKind::InvalidValues, [message]));
-    }
-    let mut rendered = run_templates(package, input)?;
-    let Rendered { namespace, objects, .. } = &mut rendered;
+pub(crate) fn render_built(package: &Package, input: &Input, built: &[Built]) -> Result<Rendered, Error> {
+    check_input(package, input)?;
+    let values = values(package, input)?;
+    let (renderer, mut usage) = (renderer(package, input, &values), package.usage);
+    let mut rendered = run_templates(package, input, &renderer, &mut usage)?;
+    let output = built::read(package, &build::list(package, input, &values, &renderer)?, built, &mut usage)?;
+    rendered.notes = output.notes;
+    let Rendered { namespace, objects, hooks, .. } = &mut rendered;
+    objects.extend(output.manifests);
+    check_count(objects)?;
     let is_empty = objects.is_empty();
     let has_namespace =
         objects.iter().any(|found| found.object.is("", "Namespace") && found.object.name() == namespace);
@@ -174,12 +180,28 @@ pub(crate) fn render_built(package: &Package, input: &Input, _built: &[Built]) -
         }
     }
     checks::operator_version(objects, input.operator_version.as_deref())?;
-    checks::contents(objects)?;
-    for Manifest { object, .. } in objects.iter_mut() {
+    *hooks = objects.extract_if(.., |manifest| output.hook_files.is_hook(manifest)).collect();
+    checks::contents(objects, hooks)?;
+    for Manifest { object, .. } in objects.iter_mut().chain(hooks) {
         input.common_labels.iter().for_each(|(key, value)| object.set_label(key, value));
     }
     repeated::resolve(&mut rendered)?;
     Ok(rendered)
+}
+
+fn check_input(package: &Package, input: &Input) -> Result<(), Error> {
+    if let Some(requirement) = &package.unmet_requirement {
+        let own = env!("CARGO_PKG_VERSION");
+        let message = format!("the package requires Rollcall {requirement}, and this is {own}; change one of the two");
+        return Err(Error::new(ErrorKind::VersionMismatch, [message]));
+    }
+    // The text is not quoted, since it may hold a password.
+    if input.registry().is_some_and(|registry| !images::is_registry(registry)) {
+        let message = "imageRegistry must be a host with an optional port and lower-case path, such as \
+            mirror.example.com:5000/team; leave out any scheme, user, tag or space";
+        return Err(Error::new(ErrorKind::InvalidValues, [message]));
+    }
+    Ok(())
 }
 
 fn values(package: &Package, input: &Input) -> Result<Value, Error> {
@@ -188,7 +210,11 @@ fn values(package: &Package, input: &Input) -> Result<Value, Error> {
         if !layer.is_object() {
             return Err(Error::new(ErrorKind::InvalidValues, ["values must be a map, such as `replicas: 3`"]));
         }
-        schema::merge(&mut values, layer.clone());
+        if package.is_chart() {
+            build::merge_values(&mut values, layer)
+        } else {
+            schema::merge(&mut values, layer.clone())
+        }
     }
     if let Some(schema) = &package.schema {
         schema.complete(&mut values).map_err(Error::of_values)?;
@@ -196,22 +222,40 @@ fn values(package: &Package, input: &Input) -> Result<Value, Error> {
     Ok(values)
 }
 
-fn run_templates(package: &Package, input: &Input) -> Result<Rendered, Error> {
+/// Where children go by default.
+fn namespace<'a>(package: &'a Package, input: &'a Input) -> &'a str {
     let choices = [input.target_namespace.as_ref(), Some(&input.parent.namespace), package.default_namespace.as_ref()];
-    let namespace = choices.into_iter().flatten().find(|name| !name.is_empty()).map_or("default", String::as_str);
+    choices.into_iter().flatten().find(|name| !name.is_empty()).map_or("default", String::as_str)
+}
+
+fn renderer<'a>(package: &'a Package, input: &Input, values: &Value) -> Renderer<'a> {
     let mut context = tera::Context::new();
-    context.insert("values", &values(package, input)?);
+    context.insert("values", values);
     context.insert("parent", &input.parent);
-    context.insert("namespace", namespace);
+    context.insert("namespace", namespace(package, input));
     context.insert("imageRegistry", input.registry().unwrap_or_default());
     context.insert("package", &json!({"name": package.name, "version": package.version}));
     context.insert_value("files", package.files.clone().into());
-    let renderer = package.templates.renderer(context);
+    package.templates.renderer(context)
+}
 
-    let (mut objects, mut problems, mut usage) = (Vec::new(), Vec::new(), package.usage);
+fn check_count(objects: &[Manifest]) -> Result<(), Error> {
+    if objects.len() > MAX_OBJECTS {
+        return Err(Error::failed(format!("the package renders more than {MAX_OBJECTS} objects; split it")));
+    }
+    Ok(())
+}
+
+fn run_templates(
+    package: &Package,
+    input: &Input,
+    renderer: &Renderer<'_>,
+    usage: &mut Usage,
+) -> Result<Rendered, Error> {
+    let (mut objects, mut problems) = (Vec::new(), Vec::new());
     for part in &package.parts {
         let manifests = match part {
-            Part::Template(name) => renderer.objects(name, &mut usage),
+            Part::Template(name) => renderer.objects(name, usage),
             Part::Plain(file, objects) => {
                 objects.iter().map(|(line, json)| Ok(parse_plain(file, *line, json)?)).collect()
             }
@@ -220,9 +264,7 @@ fn run_templates(package: &Package, input: &Input) -> Result<Rendered, Error> {
         if usage.is_exceeded() {
             break;
         }
-        if objects.len() > MAX_OBJECTS {
-            return Err(Error::failed(format!("the package renders more than {MAX_OBJECTS} objects; split it")));
-        }
+        check_count(&objects)?;
     }
     let (mut conditions, mut observed_state) = (package.conditions.clone(), package.observed_state.clone());
     for (name, field) in child_templates(&mut conditions, &mut observed_state) {
@@ -234,7 +276,7 @@ fn run_templates(package: &Package, input: &Input) -> Result<Rendered, Error> {
         return Err(Error::of_templates(problems));
     }
     Ok(Rendered {
-        namespace: namespace.to_owned(),
+        namespace: namespace(package, input).to_owned(),
         objects,
         hooks: Vec::new(),
         notes: String::new(),

@@ -53,6 +53,12 @@ fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error + use<> {
     |cause| Error::Io { action, cause }
 }
 
+/// The folder of the sandbox's programs, which are installed if need be. From now on, this process builds charts and
+/// kustomizations with the `helm` and `kustomize` there.
+pub async fn programs() -> Result<PathBuf, Error> {
+    programs::folder().await.inspect(|folder| crate::tools::also_search(folder))
+}
+
 /// A running cluster. Its processes and files go when it is dropped, or when this process ends in any way.
 pub struct Sandbox {
     _node: JoinSet<()>,
@@ -63,7 +69,7 @@ pub struct Sandbox {
 impl Sandbox {
     /// Returns once pods can be created and will start. The node runs on the caller's runtime.
     pub async fn start(options: Options) -> Result<Self, Error> {
-        let plane = ControlPlane::start(programs::folder().await?, &options).await?;
+        let plane = ControlPlane::start(programs().await?, &options).await?;
         let client = kube::Client::try_from(plane.config())?;
         let node = if options.node { node::start(client.clone()).await? } else { JoinSet::new() };
         let accounts = kube::Api::<ServiceAccount>::namespaced(client, "default");
@@ -99,7 +105,7 @@ impl Sandbox {
         credentials.write_kubeconfig(path.as_ref(), server_url, token.unwrap_or(&credentials.token(credentials::ADMIN)))
     }
 
-    /// Where `kubectl` is. `helm` and `kustomize` are there too if the programs came from conda-forge.
+    /// Where `kubectl` is. `helm` and `kustomize` are there too, unless a mirror or the user's own folder lacks them.
     pub fn program(&self, name: &str) -> PathBuf {
         self.plane.programs.join(name)
     }

@@ -1,16 +1,40 @@
 //! Runs `helm` and `kustomize`.
+//!
+//! A package and its values are not trusted. `package` has already taken out whatever would make either program read
+//! a file or a URL. Here each gets a scratch folder, an empty environment and limits. `helm` never holds a credential:
+//! it asks [`api_proxy`] about the cluster.
+
+mod api_proxy;
+mod discovery;
+mod helm;
+mod kustomize;
+mod process;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::Semaphore;
 
 use crate::cluster::Cluster;
 use crate::package::Package;
 use crate::render::{self, Build, Built};
+use discovery::DiscoveryCache;
+pub(crate) use process::{HELM, KUSTOMIZE, also_search};
 
-/// Finds the programs, and holds the limit on how many run at once.
-pub(crate) struct Tools {}
+/// The Deployment's memory limit leaves room for this many at their own limit.
+const MAX_AT_ONCE: usize = 4;
+
+/// Finds the programs, and holds the limit on how many run at once. One serves one cluster.
+pub(crate) struct Tools {
+    running: Semaphore,
+    discovery: Arc<DiscoveryCache>,
+}
 
 /// What a chart sees as `.Release.IsUpgrade` and `.Release.Revision`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct ReleaseState {
     pub is_upgrade: bool,
+    /// As in Helm, an install's is always 1, and an upgrade's is at least 2.
     pub revision: u64,
 }
 
@@ -35,22 +59,75 @@ pub(crate) struct BuildError {
     pub is_transient: bool,
 }
 
-impl Tools {
-    pub fn new() -> Self {
-        Self {}
+impl BuildError {
+    fn transient(message: impl ToString) -> Self {
+        Self { error: render::Error::failed(message), is_transient: true }
     }
 
-    /// Runs each build. Without a cluster, `lookup` finds nothing and Capabilities are Helm's built-in ones.
+    fn permanent(message: impl ToString) -> Self {
+        render::Error::failed(message).into()
+    }
+}
+
+impl From<render::Error> for BuildError {
+    fn from(error: render::Error) -> Self {
+        Self { error, is_transient: false }
+    }
+}
+
+impl Tools {
+    pub fn new() -> Self {
+        // One more than the cores, because a run also waits for its lookups.
+        let at_once = std::thread::available_parallelism().map_or(1, usize::from) + 1;
+        Self { running: Semaphore::new(at_once.min(MAX_AT_ONCE)), discovery: Arc::default() }
+    }
+
+    /// Runs each build. Without a cluster, a chart is rendered as a first install: `lookup` finds nothing, and
+    /// Capabilities are Helm's built-in ones.
     pub async fn build(
         &self,
-        _package: &Package,
+        package: &Package,
         builds: &[Build],
-        _release: ReleaseState,
-        _cluster: Option<ClusterAccess<'_>>,
+        release: ReleaseState,
+        cluster: Option<ClusterAccess<'_>>,
     ) -> Result<Vec<Built>, BuildError> {
-        if builds.is_empty() {
-            return Ok(Vec::new());
+        let asked_at = Instant::now();
+        let mut built = Vec::new();
+        for build in builds {
+            let _permit = self.running.acquire().await;
+            let missing = |path| BuildError::permanent(format!("{path:?} is not in the package"));
+            built.push(match build {
+                Build::Chart { path, release: name, namespace, values, .. } => {
+                    let chart = package.chart(path).ok_or_else(|| missing(path))?;
+                    let run = helm::Run { chart, name, namespace, values, release };
+                    match cluster {
+                        Some(access) => run.in_cluster(access, self.discovery.clone(), asked_at).await?,
+                        None => run.offline().await?,
+                    }
+                }
+                Build::Kustomization { path, .. } => {
+                    let kustomization = package.kustomizations.iter().find(|found| found.path == *path);
+                    kustomize::build(kustomization.ok_or_else(|| missing(path))?).await?
+                }
+            });
         }
-        Err(BuildError { error: render::Error::failed("charts cannot be built yet"), is_transient: false })
+        Ok(built)
     }
+
+    /// All three steps of a render, with no cluster.
+    pub async fn render_offline(
+        &self,
+        package: &Package,
+        input: &render::Input,
+    ) -> Result<render::Rendered, BuildError> {
+        let built = self.build(package, &render::builds(package, input)?, ReleaseState::FIRST_INSTALL, None).await?;
+        Ok(render::render_built(package, input, &built)?)
+    }
+}
+
+/// For work that reads or writes many bytes.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, BuildError> + Send + 'static,
+) -> Result<T, BuildError> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(BuildError::permanent("rendering crashed")))
 }

@@ -1,8 +1,9 @@
 //! Runs programs as a user would, but never with the user's kubeconfig.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 #[derive(Debug)]
 pub struct Output {
@@ -29,8 +30,15 @@ pub fn isolated(binary: &Path, args: &[&str]) -> Command {
     let mut command = Command::new(binary);
     command.args(args).env("KUBECONFIG", "/nonexistent/kubeconfig").env_remove("KUBERNETES_SERVICE_HOST");
     command.env("RUST_BACKTRACE", "0");
+    command.env("ROLLCALL_HELM", PROGRAMS.join("helm")).env("ROLLCALL_KUSTOMIZE", PROGRAMS.join("kustomize"));
     command
 }
+
+/// The folder of the sandbox's programs. It is found on a thread of its own, since a test may be inside a runtime.
+pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let find = || tokio::runtime::Runtime::new().unwrap().block_on(rollcall::sandbox::programs()).unwrap();
+    std::thread::spawn(find).join().unwrap()
+});
 
 pub fn run(command: &mut Command, stdin: &str) -> Output {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

@@ -12,7 +12,7 @@ use crate::api::bundle::{BundleSpec, OwnKind, Scope, Source, TenantSetting};
 use crate::api::{API_VERSION, BUNDLE};
 use crate::cli::{Outcome, output};
 use crate::manifest::{decode, to_yaml_stream};
-use crate::package::{is_channel, is_content};
+use crate::package::{Files, content, is_channel};
 use crate::source::archive;
 
 /// A larger package is compressed.
@@ -152,12 +152,14 @@ pub(in crate::cli) fn bundle(addon: &Addon, flags: &BundleFlags) -> anyhow::Resu
 }
 
 fn source(addon: &Addon) -> anyhow::Result<Source> {
-    let folders: Vec<String> = addon.repository.versions.iter().map(|version| addon.folder(version)).collect();
     let mut files = addon.files.clone();
-    files.retain(|path, bytes| {
-        let within = folders.iter().find_map(|folder| path.strip_prefix(folder));
-        within.map_or_else(|| is_channel(path, bytes), is_content)
-    });
+    files.retain(|path, bytes| !addon.repository.is_single && is_channel(path, bytes));
+    for folder in addon.repository.versions.iter().map(|version| addon.folder(version)) {
+        let within =
+            |(path, bytes): (&String, &bytes::Bytes)| Some((path.strip_prefix(&folder)?.to_owned(), bytes.clone()));
+        let own: Files = addon.files.iter().filter_map(within).collect();
+        files.extend(content(own).into_iter().map(|(path, bytes)| (format!("{folder}{path}"), bytes)));
+    }
     let is_small = files.values().map(|bytes| bytes.len()).sum::<usize>() <= MAX_READABLE;
     if addon.repository.is_single && is_small {
         let texts = files.iter().map(|(path, bytes)| Some((path.clone(), str::from_utf8(bytes).ok()?.to_owned())));

@@ -10,9 +10,12 @@ use crate::api::parent::ParentSpec;
 use crate::api::{CLUSTER_RELEASE, GROUP, RELEASE};
 use crate::cli::{Outcome, output};
 use crate::manifest::{Object, to_yaml_stream};
-use crate::render::{Input, render};
+use crate::render::Input;
+use crate::tools::Tools;
 
 /// Print a package's children, offline
+///
+/// A chart's hooks follow its children.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -68,8 +71,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     }
 
     let (_, package) = addon.resolve(&spec.choice)?;
-    let rendered = render(package, &Input::new(&parent, &spec, Vec::new(), addon.operator_version()))?;
-    let objects: Vec<_> = rendered.objects.iter().map(|manifest| &manifest.object).collect();
+    let input = Input::new(&parent, &spec, Vec::new(), addon.operator_version());
+    let rendered = Tools::new().render_offline(package, &input).await.map_err(|failure| failure.error)?;
+    let objects: Vec<_> = rendered.manifests().map(|manifest| &manifest.object).collect();
     output::print(&match args.output {
         Format::Yaml => to_yaml_stream(objects),
         Format::Json => printable(&serde_json::to_string_pretty(&objects)?) + "\n",

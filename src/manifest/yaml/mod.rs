@@ -25,15 +25,27 @@ pub(crate) struct Document {
 
 /// Reads every document. Errors never quote a value, which may be a secret.
 pub(crate) fn read_documents(file: &str, text: &str, usage: &mut Usage) -> Result<Vec<Document>, Problem> {
+    let text = within_limit(file, text)?;
+    json::read(file, text, usage).unwrap_or_else(|| read_yaml(file, text, usage, false))
+}
+
+/// Like [`read_documents`], for text that its user cannot fix, such as a chart's. As in Helm, the last of two equal
+/// keys wins, and a character that only looks like a space is text.
+pub(crate) fn read_leniently(file: &str, text: &str, usage: &mut Usage) -> Result<Vec<Document>, Problem> {
+    let text = within_limit(file, text)?;
+    json::read(file, text, usage).filter(Result::is_ok).unwrap_or_else(|| read_yaml(file, text, usage, true))
+}
+
+fn within_limit<'a>(file: &str, text: &'a str) -> Result<&'a str, Problem> {
     if text.len() > MAX_BYTES {
         return Err(Problem::new(file, None, format!("is larger than {} MiB; split it", MAX_BYTES >> 20)));
     }
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    json::read(file, text, usage).unwrap_or_else(|| read_yaml(file, text, usage))
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
-fn read_yaml(file: &str, text: &str, usage: &mut Usage) -> Result<Vec<Document>, Problem> {
-    let mut builder = Builder { documents: Vec::new(), open: Vec::new(), anchors: HashMap::new(), key_line: 0, usage };
+fn read_yaml(file: &str, text: &str, usage: &mut Usage, is_lenient: bool) -> Result<Vec<Document>, Problem> {
+    let mut builder =
+        Builder { documents: Vec::new(), open: Vec::new(), anchors: HashMap::new(), key_line: 0, usage, is_lenient };
     let options = granit_parser::options! { emit_comments: false };
     for event in Parser::new_from_str_with_options(text, options) {
         let (event, span) = event.map_err(|error| syntax_problem(file, text, &error))?;
@@ -74,6 +86,7 @@ struct Builder<'a> {
     /// The line of the latest key.
     key_line: usize,
     usage: &'a mut Usage,
+    is_lenient: bool,
 }
 
 impl Builder<'_> {
@@ -121,6 +134,7 @@ impl Builder<'_> {
             self.key_line = line;
         }
         let complaint = match style {
+            _ if self.is_lenient => None,
             ScalarStyle::Plain { .. } if is_key => spaces::in_key(text),
             ScalarStyle::Plain { .. } if line != self.key_line => spaces::in_entry(text),
             _ => None,
@@ -162,7 +176,7 @@ impl Builder<'_> {
                 Some(Key::Merge) => merge(value, merged)?,
                 None => {
                     let name = key_text(value)?;
-                    if own.contains_key(&name) {
+                    if own.contains_key(&name) && !self.is_lenient {
                         return Err(duplicate_key(&name));
                     }
                     *key = Some(Key::Name(name));

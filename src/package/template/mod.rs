@@ -160,14 +160,27 @@ pub(crate) struct Renderer<'a> {
 }
 
 impl Renderer<'_> {
-    pub fn objects(&self, name: &str, usage: &mut Usage) -> Result<Vec<Manifest>, Error> {
+    fn documents(&self, name: &str, usage: &mut Usage) -> Result<Vec<manifest::yaml::Document>, Error> {
         let first_line = self.templates.source(name).map_or(0, |source| source.first_line);
         let documents = document::read(&self.markup(name)?, first_line, usage).map_err(|(number, message)| {
             let (file, line) = self.templates.locate(number);
             self.problem(name, file, line, &message)
         })?;
+        Ok(documents)
+    }
+
+    /// The one document of a template; null if it is empty.
+    pub fn value(&self, name: &str) -> Result<serde_json::Value, Error> {
+        let mut documents = self.documents(name, &mut Usage::default())?;
+        if documents.len() > 1 {
+            return Err(Problem::new(name, None, "gives several documents, and only one is read; merge them").into());
+        }
+        Ok(documents.pop().map(|document| document.value).unwrap_or_default())
+    }
+
+    pub fn objects(&self, name: &str, usage: &mut Usage) -> Result<Vec<Manifest>, Error> {
         let mut manifests = Vec::new();
-        for mut document in documents {
+        for mut document in self.documents(name, usage)? {
             let file;
             (file, document.line) = self.templates.locate(document.line);
             manifests.extend(manifest::objects_of(file, vec![document])?);
