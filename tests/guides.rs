@@ -82,6 +82,8 @@ fn the_examples_that_open_the_reference_pages() {
     let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
     let _controller = world.controller(&[]);
     for (page, expected) in [
+        ("docs/lifecycle.md", "+  replicas: 3"),
+        ("docs/ownership.md", "ClusterAddonRelease settings is ready"),
         ("docs/patches.md", "image: mirror.example.com/nginxinc/nginx-unprivileged:1.27"),
         ("docs/security.md", "Forbidden"),
         ("docs/testing-packages.md", "3 cases, 0 failed"),
