@@ -4,6 +4,7 @@
 
 mod architecture;
 mod authoring;
+mod charts;
 mod commands;
 mod compatibility;
 mod corpus;

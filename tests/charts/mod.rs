@@ -1,0 +1,3 @@
+//! Helm charts and kustomizations, with the real programs.
+
+mod hooks;
