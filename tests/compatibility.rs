@@ -13,6 +13,8 @@ use crate::support::world::{Controller, World, is_write, until};
 
 const CHILD_KINDS: [&str; 6] = ["ConfigMap", "Secret", "Deployment", "Service", "PersistentVolumeClaim", "Job"];
 const BUNDLES: [&str; 2] = ["shop", "own"];
+/// The one write of a takeover. The CRD of each own kind is patched once, since its schema has gained fields.
+const OWN_KIND_CRD: &str = "customresourcedefinitions/stores.released.example.org/";
 const PART_OF: &str = "applyset.kubernetes.io/part-of";
 
 /// Children in three waves, two of them kept. Version 1 has a ConfigMap that version 2 drops.
@@ -141,7 +143,7 @@ fn this_build_takes_over_from_the_released_one_with_no_write_and_no_loss() {
     let controller = world.controller(&[]);
     controller.until_idle(parents.len());
     controller.reconciles_after(parents.len(), || scene.kubectl("label services --all touched=yes"));
-    assert_eq!(writes_since(&world, started), [""; 0]);
+    assert_eq!(writes_since(&world, started), [OWN_KIND_CRD]);
     assert_eq!(Vec::from_iter(parents.values().map(Parent::now)), stored);
 
     // Naming the default channel changes nothing but the generation. The status that answers it proves that this build
@@ -156,7 +158,7 @@ fn this_build_takes_over_from_the_released_one_with_no_write_and_no_loss() {
     let mut writes = writes_since(&world, started);
     // A new generation is reported in the status, and with an Event if it stalls.
     writes.retain(|write| !write.ends_with("/status") && !write.starts_with("events/"));
-    assert_eq!(writes, [""; 0]);
+    assert_eq!(writes, [OWN_KIND_CRD]);
 
     upgrade(&scene, &parents, &before);
     parents.values().for_each(|parent| parent.start_deleting("Background"));

@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::context::{Context, Packages};
 use crate::backoff::Backoff;
 use crate::manifest::ObjectId;
+use crate::package::Package;
 use crate::stored::{Error, Listed, Subject};
 
 const INTERVAL: Duration = Duration::from_secs(600);
@@ -19,6 +20,12 @@ const ABANDONED_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
 /// Collects at the start, and then at an interval for as long as there are records.
 pub(super) async fn collect(context: Arc<Context>) {
+    if let Packages::Embedded(addon) = &context.packages
+        && !addon.repository.versions.iter().flat_map(|version| &version.package).any(Package::has_builds)
+    {
+        // Such an operator needs no right to the state namespace.
+        return context.storage.assume_empty();
+    }
     // While the controller runs, a record must be unused twice in a row: a restore may create it before its parent.
     let mut unused_before: Option<HashSet<String>> = None;
     loop {

@@ -116,3 +116,32 @@ impl<'a> Fields<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::yaml;
+
+    #[test]
+    fn what_was_applied_is_told_from_what_others_have_set() {
+        let live = yaml(
+            r#"
+apiVersion: v1
+kind: Service
+metadata:
+  name: a
+  namespace: shop
+  uid: u
+  labels: {applyset.kubernetes.io/part-of: x, ours: "1", theirs: "1"}
+  managedFields:
+    - manager: rollcall
+      operation: Apply
+      fieldsV1:
+        f:metadata: {f:labels: {f:applyset.kubernetes.io/part-of: {}, f:ours: {}}}
+        f:spec: {f:selector: {}, f:ports: {'k:{"port":80}': {.: {}, f:port: {}}}}
+spec: {clusterIP: 10.0.0.1, selector: {app: a}, ports: [{port: 80, targetPort: 80}, {port: 81}]}"#,
+        );
+        let expected = "{apiVersion: v1, kind: Service, metadata: {name: a, namespace: shop, labels: {ours: '1'}}, \
+            spec: {selector: {app: a}, ports: [{port: 80}]}}";
+        assert_eq!(super::as_applied(&live), yaml(expected));
+    }
+}

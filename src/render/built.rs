@@ -99,7 +99,7 @@ fn objects(file: &str, text: &str, usage: &mut Usage) -> Result<Vec<Manifest>, P
 }
 
 /// Each object with the template that it came from. Its line counts from the start of the rendered document.
-fn documents(text: &str, usage: &mut Usage) -> Result<Vec<Manifest>, Problem> {
+pub(crate) fn documents(text: &str, usage: &mut Usage) -> Result<Vec<Manifest>, Problem> {
     let starts = text.match_indices(SOURCE).map(|(at, _)| at).filter(|at| *at == 0 || text[..*at].ends_with('\n'));
     let bounds: Vec<usize> = std::iter::once(0).chain(starts).chain([text.len()]).collect();
     let mut manifests = Vec::new();

@@ -23,6 +23,7 @@ use crate::package::{Package, Part, SETTINGS, child_templates, template};
 use crate::status::{Obstacle, Reason};
 pub(crate) use build::{Build, Built, builds};
 pub(crate) use built::crds;
+pub(crate) use built::documents as chart_documents;
 pub(crate) use input::Input;
 
 const MAX_OBJECTS: usize = 10_000;

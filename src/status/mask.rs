@@ -125,6 +125,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_chart_s_secrets_are_masked_up_to_a_limit_and_the_shortest_first() {
+        let (large, data) = ("x".repeat(MAX_GENERATED_BYTES), json!({"a": "aHVudGVyMg=="}));
+        let strings = json!({"large": large, "b": "swordfish", "user": "release"});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "data": data, "stringData": strings});
+        let mut text = format!("release hunter2 swordfish {large}");
+        Mask::of_generated([secret], &["release"]).text(&mut text);
+        assert_eq!(text, format!("release *** *** {large}"));
+    }
+
+    #[test]
     fn secrets_are_masked_in_the_forms_that_messages_quote() {
         let mut mask = Mask::default();
         mask.add_values(&json!({"a": ["hunter2", "hunter2\"more"], "pin": 12345678, "short": "app"}));

@@ -16,8 +16,8 @@ use crate::render::{self, Build, Built, Input};
 use crate::status::{Obstacle, Reason};
 use crate::tools::{BuildError, ClusterAccess, ReleaseState, Tools};
 
-/// The revision is not known then, and this is the lowest that an upgrade can have.
-const UPGRADE_WITHOUT_RECORD: ReleaseState = ReleaseState { is_upgrade: true, revision: 2 };
+/// Without a record the revision is not known, and this is the lowest that an upgrade can have.
+pub(crate) const UPGRADE_WITHOUT_RECORD: ReleaseState = ReleaseState { is_upgrade: true, revision: 2 };
 
 pub(crate) struct Builder<'a> {
     pub tools: &'a Tools,
@@ -115,7 +115,7 @@ impl Builder<'_> {
                 if live.iter().map(Value::group_kind).any(|kind| !kind.is_crd() && !kind.is_namespace()) {
                     return self.recover(&live, *is_unchanged).await;
                 }
-                if takeover::is_requested(self.parent) {
+                if takeover::is_takeover(self.parent) {
                     return takeover::run(self).await;
                 }
                 ReleaseState::FIRST_INSTALL

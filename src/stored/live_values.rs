@@ -2,10 +2,8 @@
 
 use serde_json::Value;
 
-use crate::manifest::{self, Object, ObjectId, Problem, to_yaml};
-use crate::plan;
-
-const SOURCE: &str = "# Source: ";
+use crate::manifest::{Object, ObjectId, Problem, to_yaml};
+use crate::{plan, render};
 
 /// A render with the live values in it.
 #[derive(Debug, Default, PartialEq)]
@@ -41,25 +39,20 @@ pub(super) fn merge(
             (None, None) if is_unchanged => continue,
             (_, None) => {}
         }
-        merged.manifest += &document(source, &object);
+        merged.manifest += &document(&source, &object);
     }
     Ok(merged)
 }
 
 pub(super) fn document(source: &str, object: &Value) -> String {
-    format!("---\n{SOURCE}{source}\n{}", to_yaml(object))
+    format!("---\n# Source: {source}\n{}", to_yaml(object))
 }
 
 /// Each with the file that it came from, and with a Secret's values in `data`, as the live one has them.
-fn objects(text: &str) -> Result<Vec<(&str, Value)>, Problem> {
-    let sources =
-        Vec::from_iter((1..).zip(text.lines()).filter_map(|(at, line)| Some((at, line.strip_prefix(SOURCE)?))));
-    let with_source = |mut found: manifest::Manifest| {
-        plan::normalise(&mut found.object);
-        let before = &sources[..sources.partition_point(|(line, _)| *line <= found.line + 1)];
-        (before.last().map_or("", |(_, source)| source), found.object)
-    };
-    Ok(manifest::read_objects("the chart's render", text)?.into_iter().map(with_source).collect())
+fn objects(text: &str) -> Result<Vec<(String, Value)>, Problem> {
+    let mut manifests = render::chart_documents(text, &mut <_>::default())?;
+    manifests.iter_mut().for_each(|found| plan::normalise(&mut found.object));
+    Ok(manifests.into_iter().map(|found| (found.file, found.object)).collect())
 }
 
 fn keep_live(first: &mut Value, second: &Value, live: &Value) {
@@ -122,7 +115,7 @@ mod tests {
         {
             let merged = merge([&render("one"), &render("two")], &live, "shop", is_unchanged).unwrap();
             let objects = objects(&merged.manifest).unwrap();
-            assert_eq!(Vec::from_iter(objects.iter().map(|(source, _)| *source)), expected);
+            assert_eq!(Vec::from_iter(objects.iter().map(|(source, _)| &**source)), expected);
             assert_eq!(objects[0].1["data"], live[0]["data"]);
             assert_eq!(Vec::from_iter(merged.regenerated.iter().map(ToString::to_string)), ["Secret shop/gone"]);
         }

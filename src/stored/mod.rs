@@ -11,11 +11,12 @@ mod render;
 mod storage;
 mod takeover;
 
-pub(crate) use builder::{BuildFailure, Builder, Origin, Output, Previous};
+pub(crate) use builder::{BuildFailure, Builder, Origin, Output, Previous, UPGRADE_WITHOUT_RECORD};
 pub(crate) use encoding::{Listed, Subject, Version};
 pub(crate) use package::{PackageContent, PackageSummary};
 pub(crate) use render::{RenderContent, RenderSummary, digest};
 pub(crate) use storage::{Error, Read, Storage};
+pub(crate) use takeover::is_takeover;
 
 /// The state namespace of a controller that runs outside a pod.
 pub(crate) const DEFAULT_NAMESPACE: &str = "rollcall-system";

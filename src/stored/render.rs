@@ -9,7 +9,7 @@ use crate::health::Health;
 use crate::manifest::{Manifest, Object};
 use crate::plan::Rights;
 use crate::reconcile::{HookProgress, HookRun, Parent};
-use crate::render::Built;
+use crate::render::{Build, Built};
 use crate::tools::ReleaseState;
 
 /// The small part, which the controller keeps in memory.
@@ -65,6 +65,11 @@ impl RenderSummary {
             account: parent.spec.settings.service_account_name.clone(),
             ..self
         }
+    }
+
+    /// Whether this is the render of these builds, so that they need not run.
+    pub fn is_of(&self, builds: &[Build], parent: &Parent) -> bool {
+        self.builds_digest == digest(&builds) && self.is_usable_by(parent)
     }
 
     /// What was rendered for an account met none of a tenant's limits, so it must not get the controller's rights.

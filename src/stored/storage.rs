@@ -77,6 +77,11 @@ impl Storage {
         (is_seen || known.is_listed).then_some(is_seen)
     }
 
+    /// In place of a listing, for a controller that never stores anything.
+    pub fn assume_empty(&self) {
+        self.known.lock().is_listed = true;
+    }
+
     pub fn has_seen_any(&self) -> bool {
         !self.known.lock().heads.is_empty()
     }

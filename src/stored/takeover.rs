@@ -13,7 +13,7 @@ use crate::render::{Build, Built};
 use crate::status::{Obstacle, Reason};
 use crate::tools::ReleaseState;
 
-pub(super) fn is_requested(parent: &Parent) -> bool {
+pub(crate) fn is_takeover(parent: &Parent) -> bool {
     parent.spec.settings.adopt && parent.object.annotation(FROM_HELM_ANNOTATION) == Some("true")
 }
 
@@ -64,8 +64,9 @@ pub(super) async fn run(builder: &Builder<'_>) -> Result<Output, BuildFailure> {
 }
 
 fn is_same(builder: &Builder<'_>, build: &Build, release: &HelmRelease) -> bool {
-    let Build::Chart { values, .. } = build else { return false };
-    builder.package.version == release.chart_version && values.as_object() == Some(&release.values)
+    let Build::Chart { path, values, .. } = build else { return false };
+    builder.package.chart(path).is_some_and(|chart| chart.is(&release.chart_name, &release.chart_version))
+        && values.as_object() == Some(&release.values)
 }
 
 /// The latest deployed revision, read with the parent's rights.

@@ -1,3 +1,4 @@
 //! Helm charts and kustomizations, with the real programs.
 
 mod hooks;
+mod state;

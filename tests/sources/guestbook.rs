@@ -184,12 +184,13 @@ fn an_outage_disturbs_no_parent_even_across_a_restart() {
     parent.ready();
     scene.barrier();
 
-    // So does the stored one, after a restart that writes nothing.
+    // So does the stored one, after a restart that writes nothing but the bundle's status.
     drop(controller);
     let restarted = jiff::Timestamp::now();
     let controller = world.controller(&[]);
     controller.until_idle(2);
-    assert_eq!(world.requests().iter().filter(|it| it.received > restarted && is_write(it)).count(), 0);
+    let mut writes = world.requests().into_iter().filter(|it| it.received > restarted && is_write(it));
+    assert_eq!(writes.find(|write| write.resource != "addonbundles").map(|write| write.uri), None);
     scene.witness("ConfigMap", "old");
     assert_eq!(parent.ready()["revision"], installed["revision"]);
     let stored = world.kubectl("-n rollcall-system get secrets -o name");
@@ -224,6 +225,13 @@ fn an_outage_disturbs_no_parent_even_across_a_restart() {
     until("the package to be stored", is_stored);
     [&parent, &newcomer].into_iter().for_each(Parent::delete);
     until("the stored package to go", || !is_stored());
+
+    // A start over settled parents stores nothing, as when this build takes over from one that had no records.
+    guestbook(&scene, &scene.name, None).ready();
+    drop(controller);
+    world.kubectl("-n rollcall-system delete secrets --all");
+    world.controller(&[]).reconciles_after(1, || scene.kubectl("label configmap old touched=again --overwrite"));
+    assert!(!is_stored());
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 mod executor;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -11,8 +11,10 @@ use super::{Kinds, now, run};
 use crate::cluster::{Cluster, Discovery};
 use crate::manifest::{GroupKind, Object, ObjectId};
 use crate::plan::Desired;
+use crate::plan::hook::HookPhase;
 use crate::reconcile::{
-    ErrorKind, Goal, HealthRules, Outcome, Parent, ParentState, RefusalCause, RenderInputs, Requeue, Scheduler,
+    ErrorKind, Goal, HealthRules, HookProgress, HookRun, Outcome, Parent, ParentState, RefusalCause, RenderInputs,
+    Requeue, Scheduler,
 };
 use crate::status::Child;
 use executor::{DryRun, overlay};
@@ -70,10 +72,14 @@ pub(crate) async fn preview(
     discovery: &Discovery,
     parent: &Parent,
     desired: Vec<Desired>,
+    hooks: HashSet<ObjectId>,
 ) -> Result<Preview, Error> {
     let (mut state, mut requeue) = (ParentState::new(parent), Requeue::default());
     state.begin(parent, now());
     state.set_render(parent, RenderInputs::new("", &(), false), desired.clone(), HealthRules::default());
+    // No hook is tried, but what they have left must not look like former children.
+    let finished = HookRun { id: String::new(), is_upgrade: true, progress: HookProgress::finished() };
+    state.set_hooks(finished, HookPhase::around_apply(true), Vec::new(), hooks);
     state.distrust_cache();
     let kinds = Kinds::resolve(discovery, parent, &Vec::from_iter(&desired), state.inventory(), &[]).await;
     let executor = DryRun::new(reader, writer, discovery, parent, kinds.map_err(|_| Error::Changed)?).await?;

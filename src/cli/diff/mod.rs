@@ -2,6 +2,7 @@
 
 mod preview;
 mod redact;
+mod render;
 
 use std::path::PathBuf;
 
@@ -30,6 +31,9 @@ pub(super) struct Args {
     /// How to print the changes
     #[arg(short, long, value_name = "FORMAT", default_value = "diff")]
     output: Format,
+    /// Where the controller stores the renders of charts
+    #[arg(long, value_name = "NAME", default_value = crate::stored::DEFAULT_NAMESPACE)]
+    state_namespace: String,
     #[command(flatten)]
     flags: Flags,
 }
@@ -66,7 +70,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let proposal = args.flags.propose(args.path.as_deref()).await?;
     proposal.check_rights()?;
     let mut mask = Mask::default();
-    let Preview { mut effects, desired } = preview::preview(&proposal, &mut mask).await.map_err(|error| {
+    let result = preview::preview(&proposal, &args.state_namespace, &mut mask).await;
+    let (Preview { mut effects, desired }, hooks) = result.map_err(|error| {
         let mut message = format!("{error:#}");
         mask.text(&mut message);
         anyhow::anyhow!(message)
@@ -82,6 +87,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         Format::Json => serde_json::to_string_pretty(&entries)? + "\n",
         format => entries.iter().map(|entry| text(entry, format)).collect(),
     })?;
+    hooks.iter().for_each(|hook| output::note(&format!("Would run the {}", inert(hook))));
     if proposal.spec.settings.suspend && !entries.is_empty() {
         output::warn("the parent is suspended, so none of this happens until it is resumed");
     }

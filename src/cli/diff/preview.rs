@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 
+use super::render::{Renderer, pending_hooks};
 use crate::api::parent::ParentSpec;
 use crate::apply::{self, Preview, values};
 use crate::cli::output;
@@ -15,8 +16,12 @@ use crate::reconcile::Parent;
 use crate::status::Obstacle;
 use crate::status::mask::Mask;
 
-/// Adds to `mask` what must not be shown, even if it fails.
-pub(super) async fn preview(proposal: &Proposal, mask: &mut Mask) -> anyhow::Result<Preview> {
+/// Also returns the hooks that would run. Adds to `mask` what must not be shown, even if it fails.
+pub(super) async fn preview(
+    proposal: &Proposal,
+    state_namespace: &str,
+    mask: &mut Mask,
+) -> anyhow::Result<(Preview, Vec<String>)> {
     let Proposal { cluster, discovery, parent, spec, .. } = proposal;
     let failed = |obstacle: Obstacle| anyhow!(obstacle.messages.join("\n"));
     // The live parent knows its children. The proposed spec says what they should become.
@@ -31,9 +36,16 @@ pub(super) async fn preview(proposal: &Proposal, mask: &mut Mask) -> anyhow::Res
             values::read_all(cluster, parent.id(), std::slice::from_ref(source), mask).await.ok();
         }
     }
-    let rendered = proposal.render(layers)?;
+    let client = &writer(cluster, &parent.rights).await;
+    let (rendered, run) = Renderer { proposal, parent: &parent, client, state_namespace }.render(layers).await?;
+    let hooks = run.as_ref().map(|run| pending_hooks(&rendered, run)).unwrap_or_default();
+    if run.is_some() {
+        let secrets = rendered.objects.iter().map(|found| &found.object).filter(|object| object.is("", "Secret"));
+        mask.include(&Mask::of_generated(secrets.cloned(), &[&parent.id().name, &parent.id().namespace]));
+    }
+    let hook_ids = rendered.hooks.iter().map(|hook| hook.object.id()).collect();
     let desired = apply::prepare(discovery, &parent, rendered.objects, &rendered.namespace).await.map_err(failed)?;
-    Ok(apply::preview(cluster, &writer(cluster, &parent.rights).await, discovery, &parent, desired).await?)
+    Ok((apply::preview(cluster, client, discovery, &parent, desired, hook_ids).await?, hooks))
 }
 
 /// A client with the rights that the controller would write with, as far as the user may have them.

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::record::{self, Record};
+use super::record;
+use super::render::Builds;
 use crate::api::parent::DeletionPolicy;
 use crate::apply;
 use crate::controller::context::Context;
@@ -15,11 +16,12 @@ use crate::status::{Obstacle, Reason};
 pub(super) async fn load(
     context: &Context,
     parent: &Parent,
-    record: &Record,
+    builds: &Builds,
     state: &mut ParentState,
 ) -> Result<(), Obstacle> {
+    let record = &builds.record;
     // Another shard may have stored it since this one listed the records.
-    let may_have_moved = context.shard.has_selector() && record.is_unread();
+    let may_have_moved = context.shard.has_selector() && record.is_unread() && !builds.is_unneeded();
     let is_loaded = state.has_hooks() && !record.is_outdated();
     let is_orphan = parent.spec.settings.deletion_policy == DeletionPolicy::Orphan;
     if is_loaded || is_orphan || !(may_have_moved || record.may_exist(context, parent)) {
@@ -33,7 +35,7 @@ pub(super) async fn load(
         Ok(Some(found)) => found,
         Ok(None) => return Ok(()),
         // A controller that never had the right has stored nothing.
-        Err(crate::stored::Error::Forbidden(_)) if !record.may_exist(context, parent) => return Ok(()),
+        Err(crate::stored::Error::Forbidden(_)) if !record.is_seen(context, parent) => return Ok(()),
         Err(error) => return Err(blocked(vec![record::describe(context, "read", &error)])),
     };
     // A namesake that was deleted may have left the record.

@@ -154,7 +154,7 @@ impl Reconciler<'_> {
 
     async fn load_delete_hooks(&mut self) -> Rendered {
         self.builds.cancel();
-        let Err(obstacle) = delete_hooks::load(self.context, self.parent, &self.builds.record, self.state).await else {
+        let Err(obstacle) = delete_hooks::load(self.context, self.parent, self.builds, self.state).await else {
             return Rendered::Uninstall;
         };
         self.requeue.with_backoff(&mut self.state.backoff, now());

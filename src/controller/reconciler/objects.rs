@@ -16,6 +16,7 @@ use crate::plan::hook::HookPhase;
 use crate::reconcile::{HealthRules, HookRun, Parent, ParentState, RenderInputs};
 use crate::render::{self, Build, Built, Input, Rendered};
 use crate::status::{Obstacle, Reason};
+use crate::stored;
 
 /// One render, ready to be applied.
 pub(super) struct Objects {
@@ -113,7 +114,7 @@ impl Objects {
 
 pub(super) fn render_inputs(
     parent: &Parent,
-    ResolvedPackage { version, addon, .. }: &ResolvedPackage,
+    ResolvedPackage { version, addon, allows_chart_values, .. }: &ResolvedPackage,
     input: &Input,
 ) -> RenderInputs {
     let package = version.package.as_ref().ok();
@@ -127,7 +128,13 @@ pub(super) fn render_inputs(
     let reads_metadata = package.is_some_and(|package| package.reads_parent_metadata)
         || addon.as_ref().is_some_and(|addon| !addon.transforms.is_empty());
     let is_dated_by_status = parent.spec.settings.values_from.is_empty() && !reads_metadata;
-    RenderInputs::new(&version.revision, &(name, input, account, whole_spec, shard_labels), is_dated_by_status)
+    // So that a takeover that was refused is tried again as soon as it is allowed, or called off.
+    let takeover = stored::is_takeover(parent).then_some(allows_chart_values);
+    RenderInputs::new(
+        &version.revision,
+        &(name, input, account, whole_spec, shard_labels, takeover),
+        is_dated_by_status,
+    )
 }
 
 /// Runs an embedding operator's transforms.

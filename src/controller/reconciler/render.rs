@@ -54,7 +54,7 @@ impl Builds {
         self.pending = None;
     }
 
-    /// Whether the parent has moved to a package that needs no builds.
+    /// Whether the parent is on a package that needs no builds.
     pub fn is_unneeded(&self) -> bool {
         self.is_in_use == Some(false)
     }
@@ -132,6 +132,7 @@ impl Renderer<'_> {
         }
 
         self.check_storage_retry()?;
+        let last_read = self.builds.record.summary();
         let stored = self.builds.record.read(context, parent).await.map_err(|it| self.storage_failed("read", &it))?;
         // What the state holds may not be what is stored now, so equal inputs must not lead back to it unchecked.
         self.state.invalidate_render();
@@ -139,9 +140,7 @@ impl Renderer<'_> {
         let inventory = self.inventory();
         let is_ours = |summary: &RenderSummary| summary.parent_uid == parent.object.meta("uid");
         let previous = match stored.filter(|(summary, _)| is_ours(summary) || !inventory.kinds.is_empty()) {
-            Some((summary, content))
-                if summary.builds_digest == stored::digest(&builds) && summary.is_usable_by(parent) =>
-            {
+            Some((summary, content)) if summary.is_of(&builds, parent) => {
                 return self.use_stored(source, inputs, summary, content).await;
             }
             Some((summary, content)) => {
@@ -149,8 +148,12 @@ impl Renderer<'_> {
                 Previous::Stored(summary.next_release(parent))
             }
             None => {
-                let is_same = is_applied(parent) && parent.status.revision == self.package.version.revision;
-                Previous::Unknown { inventory, is_unchanged: is_same || parent.status.revision.is_empty() }
+                // A restored parent may have no status. Then it is safer to run no hook, and to prune nothing.
+                let revision = &parent.status.revision;
+                let per_status =
+                    revision.is_empty() || (is_applied(parent) && *revision == self.package.version.revision);
+                let is_unchanged = last_read.filter(is_ours).map_or(per_status, |lost| lost.is_of(&builds, parent));
+                Previous::Unknown { inventory, is_unchanged }
             }
         };
         let new = PendingBuild::new(parent, inputs.clone(), builds, previous);

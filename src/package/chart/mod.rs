@@ -74,6 +74,11 @@ impl Chart {
         Ok(Self { path: path.to_owned(), content_digest: content_digest(&files), files, skipped_references, root })
     }
 
+    /// Whether its Chart.yaml has this name and version.
+    pub fn is(&self, name: &str, version: &str) -> bool {
+        self.root.name == name && self.root.version == version
+    }
+
     /// The files in `crds/` of the chart, and of each subchart that these values enable, under Helm's names for them.
     pub fn crds(&self, values: &Value) -> Result<Vec<(String, &Bytes)>, Problem> {
         self.root.crds(&self.files, values)

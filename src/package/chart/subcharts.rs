@@ -13,8 +13,8 @@ const MAX_INSTANCES: usize = 1_000;
 /// A chart, or one of those below it.
 pub(super) struct Subchart {
     folder: String,
-    name: String,
-    version: String,
+    pub name: String,
+    pub version: String,
     dependencies: Vec<Dependency>,
     subcharts: Vec<Subchart>,
 }
