@@ -51,7 +51,8 @@ fn modules_import_only_from_those_above_them_and_pure_ones_do_no_io() {
             let imported = imports(&code, "crate::");
             let upward = layers[at + 1..].iter().find(|(below, _)| imported.contains(below));
             assert_eq!(upward, None, "{}", file.display());
-            let impure = ["tokio::", "async fn", "std::fs", "std::process", "Instant::now", "Timestamp::now", ".elapsed()"];
+            let impure =
+                ["tokio::", "async fn", "std::fs", "std::process", "Instant::now", "Timestamp::now", ".elapsed()"];
             assert_eq!(impure.into_iter().find(|word| *is_pure && code.contains(word)), None, "{}", file.display());
         }
     }

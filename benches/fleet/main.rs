@@ -1,5 +1,6 @@
 //! Measures Rollcall against what the API server allows. Needs Linux, for `/proc`.
 
+mod charts;
 mod churn;
 mod cluster;
 mod install;
@@ -42,6 +43,8 @@ enum Scenario {
     Kubectl,
     /// One addon: `helm install --wait` against `rollcall install`
     Single,
+    /// A chart, beside `helm`: one install, N / 5 parents, and memory with large stored renders
+    Charts,
     /// N parents against 10 N
     Scale,
     /// Memory beside 20 N unrelated Secrets and 5 N unrelated pods
@@ -83,7 +86,8 @@ async fn main() -> anyhow::Result<()> {
                 }
             }
             Scenario::Kubectl => tools::kubectl(parents, floor.as_ref(), rollcall.as_ref()).await?,
-            Scenario::Single => tools::single().await?,
+            Scenario::Single => tools::single(false).await?,
+            Scenario::Charts => charts::measure(parents.div_ceil(5)).await?,
             Scenario::Scale => size::scale(parents, rollcall.take()).await?,
             Scenario::Noise => size::noise(parents).await?,
             Scenario::Large => size::large().await?,

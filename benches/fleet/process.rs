@@ -45,6 +45,7 @@ impl Process {
         let file = File::options().append(true).open(&output)?;
         let mut command = Command::new(program);
         command.args(args).env_clear().env("KUBECONFIG", kubeconfig).env("HOME", &home).current_dir(&home);
+        command.env("ROLLCALL_HELM", sandbox.program("helm"));
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).kill_on_drop(true);
         let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
         let pid = child.id().context("the program has no process id")?;

@@ -37,17 +37,20 @@ pub async fn kubectl(parents: usize, floor: Option<&Cost>, rollcall: Option<&Cos
     Ok(())
 }
 
-pub async fn single() -> Result<()> {
+/// `as_chart` gives Rollcall the very chart that Helm installs, in place of a package of templates.
+pub async fn single(as_chart: bool) -> Result<()> {
     eprintln!("Installing one addon with Helm...");
     let helm = {
         let cluster = Cluster::start_with_node().await?;
-        cluster.write_file("chart/Chart.yaml", "apiVersion: v2\nname: addon\nversion: 0.1.0\n")?;
-        cluster.write_file("chart/templates/all.yaml", addon("{{ .Release.Name }}"))?;
+        write_chart(&cluster, "chart")?;
         installs(&cluster, "helm", &["install", "--wait"], &["./chart"]).await?
     };
     eprintln!("Installing one addon with Rollcall...");
     let cluster = Cluster::start_with_node().await?;
-    cluster.write_file("package/all.yaml.tera", addon(PARENT))?;
+    match as_chart {
+        true => write_chart(&cluster, "package")?,
+        false => cluster.write_file("package/all.yaml.tera", addon(PARENT))?,
+    }
     let controller = Controller::start(&cluster.sandbox).await?;
     cluster.until_quiet(&controller).await?;
     let rollcall = installs(&cluster, "rollcall", &["install", "./package", "--name"], &[]).await?;
@@ -58,12 +61,18 @@ pub async fn single() -> Result<()> {
         compare(&format!("Time, median of {INSTALLS}, s"), median(helm.seconds), median(rollcall.seconds), ""),
         compare(&format!("Requests, median of {INSTALLS}"), median(helm.requests), median(rollcall.requests), ""),
     ];
-    table::print("One install", "Figure | `helm install --wait` | `rollcall install` | Ratio | Target", rows);
+    let title = if as_chart { "One install of a chart" } else { "One install" };
+    table::print(title, "Figure | `helm install --wait` | `rollcall install` | Ratio | Target", rows);
     println!(
         "\nA ConfigMap, a Service and a Deployment of 2 pods on the simulated node. Rollcall's controller is already \
          running, and its requests count with the command's."
     );
     Ok(())
+}
+
+fn write_chart(cluster: &Cluster, folder: &str) -> Result<()> {
+    cluster.write_file(&format!("{folder}/Chart.yaml"), workload::CHART)?;
+    cluster.write_file(&format!("{folder}/templates/all.yaml"), addon(workload::RELEASE))
 }
 
 struct Installs {
@@ -90,6 +99,6 @@ fn addon(name: &str) -> String {
     documents([workload::config_map(name, 1), workload::service(name), workload::deployment(name, 2, "nginx:1.27")])
 }
 
-fn documents(objects: impl IntoIterator<Item = Value>) -> String {
+pub fn documents(objects: impl IntoIterator<Item = Value>) -> String {
     objects.into_iter().map(|object| format!("---\n{object:#}\n")).collect()
 }

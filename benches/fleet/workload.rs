@@ -10,6 +10,9 @@ pub const BUNDLES: &str = "/apis/rollcall.dev/v1alpha1/addonbundles";
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// In place of a parent's name, this makes a template of an object.
 pub const PARENT: &str = "{{ parent.name }}";
+/// Likewise for a chart.
+pub const RELEASE: &str = "{{ .Release.Name }}";
+pub const CHART: &str = "apiVersion: v2\nname: addon\nversion: 0.1.0\n";
 pub const CUSTOM_API: &str = "bench.example.org/v1";
 
 pub fn parent_name(index: usize) -> String {
