@@ -44,7 +44,8 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 128Mi}
-            limits: {memory: 1Gi}
+            # 1Gi for the controller, and 512Mi for each of up to four runs of helm or kustomize.
+            limits: {memory: 3Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -53,6 +54,6 @@ spec:
           volumeMounts:
             - {name: scratch, mountPath: /tmp}
       volumes:
-        # For git sources.
+        # For git sources, helm and kustomize.
         - name: scratch
           emptyDir: {sizeLimit: 2Gi}

@@ -99,7 +99,7 @@ fn heading(text: &str) -> std::io::Result<()> {
     output::print(&format!("\n{bold}# {text}{bold:#}\n"))
 }
 
-/// Runs the commands that it shows, in a folder that holds the example and the two programs.
+/// Runs the commands that it shows, in a folder that holds the example and the programs.
 struct Shell<'a> {
     sandbox: &'a Sandbox,
     folder: tempfile::TempDir,
@@ -114,7 +114,9 @@ impl<'a> Shell<'a> {
         MANIFESTS.extract(&manifests)?;
         std::fs::create_dir(&bin)?;
         std::os::unix::fs::symlink(std::env::current_exe()?, bin.join("rollcall"))?;
-        std::os::unix::fs::symlink(std::path::absolute(sandbox.program("kubectl"))?, bin.join("kubectl"))?;
+        for name in ["kubectl", "helm", "kustomize"] {
+            std::os::unix::fs::symlink(std::path::absolute(sandbox.program(name))?, bin.join(name))?;
+        }
         Ok(Self { sandbox, folder })
     }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::chart::{CHART, Chart};
-use super::layout::beside;
+use super::layout::{beside, folders, is_aside, kustomization_in};
 use super::{Files, Problems, SETTINGS};
 use crate::manifest::{self, Problem};
 
@@ -56,14 +56,11 @@ impl Charts {
         for (index, entry) in entries.into_iter().take(MAX_CHARTS).enumerate() {
             problems.note(charts.wrap(files, index, entry));
         }
-        let is_chart = |path: &&String| path.ends_with("/Chart.yaml") && !is_set_aside(&charts.rest, path);
-        if let Some(stray) = charts.rest.keys().find(is_chart).filter(|_| problems.0.is_empty()) {
-            let folder = stray.trim_end_matches(CHART);
+        if let Some(folder) = unlisted_chart(&charts.rest) {
             let message = format!("belongs to a chart; add `charts: [{{path: {folder}}}]` to {SETTINGS}");
-            if manifest::text(stray, &files[stray]).is_ok_and(|text| manifest::read_objects(stray, text).is_err()) {
-                problems.0.push(Problem::new(stray, None, message));
-                charts.rest.clear();
-            }
+            problems.0.push(Problem::new(&format!("{folder}/{CHART}"), None, message));
+            // Else each of its templates would be reported as broken YAML.
+            charts.rest.clear();
         }
         charts
     }
@@ -98,7 +95,12 @@ impl Charts {
     }
 }
 
-/// Whether a file would not be read as a manifest anyway.
-fn is_set_aside(files: &Files, path: &str) -> bool {
-    super::layout::is_aside(path) || super::folders(path).any(|it| super::kustomization_in(files, it).is_some())
+/// The folder of a chart whose files would be read as manifests.
+fn unlisted_chart(files: &Files) -> Option<&str> {
+    files.iter().find_map(|(path, bytes)| {
+        let folder = path.strip_suffix(CHART)?.strip_suffix('/')?;
+        let is_read = !is_aside(path) && folders(path).all(|folder| kustomization_in(files, folder).is_none());
+        let is_manifest = || manifest::text(path, bytes).and_then(|text| manifest::read_objects(path, text)).is_ok();
+        (is_read && !is_manifest()).then_some(folder)
+    })
 }

@@ -1,8 +1,11 @@
 //! With whose rights a parent acts, and what a tenant may not do with borrowed ones.
 
+use serde_json::Value;
+
 use crate::api::bundle::{TenantSetting, Tenants};
 use crate::api::parent::ParentSpec;
 use crate::manifest::ObjectId;
+use crate::package::Package;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Rights {
@@ -70,6 +73,43 @@ impl Rights {
         refusals
     }
 
+    /// Why a parent may not give its values to the package's charts, if its bundle does not allow `chartValues`.
+    ///
+    /// A chart may run a value as a template, or paste it into YAML unquoted. Either lets a tenant make any object, and
+    /// read any Secret, in its namespace with the controller's rights. `is_typed` says that someone else has chosen
+    /// which values there are, as for a wrapped chart. Then text that can be neither is safe.
+    pub fn chart_values_refusal(
+        &self,
+        parent: &Value,
+        spec: &ParentSpec,
+        package: &Package,
+        is_typed: bool,
+    ) -> Option<String> {
+        if !matches!(self, Self::Confined(_)) || package.charts.is_empty() {
+            return None;
+        }
+        let refusal = |what: &str| {
+            let bundle = &spec.bundle;
+            Some(format!(
+                "{what}, and a chart's values can be code; add chartValues to the tenants.allow of bundle {bundle}, {WAY_OUT}"
+            ))
+        };
+        if !spec.settings.values_from.is_empty() {
+            return refusal("valuesFrom is set");
+        }
+        if !is_typed {
+            return if spec.values.is_empty() { None } else { refusal("values are set") };
+        }
+        if !spec.values.iter().all(|(key, value)| is_plain_text(key) && is_plain(value)) {
+            return refusal("a value holds a brace or a line break");
+        }
+        let annotations = crate::render::Input::new(parent, spec, Vec::new(), None).parent.annotations;
+        if package.reads_parent_metadata && !annotations.values().all(|text| is_plain_text(text)) {
+            return refusal("an annotation holds a brace or a line break");
+        }
+        None
+    }
+
     pub fn check_child(&self, child: &ObjectId) -> Result<(), String> {
         match self {
             Self::Confined(namespace) if child.namespace != *namespace => {
@@ -78,6 +118,20 @@ impl Rights {
             _ => Ok(()),
         }
     }
+}
+
+fn is_plain(value: &Value) -> bool {
+    match value {
+        Value::String(text) => is_plain_text(text),
+        Value::Array(items) => items.iter().all(is_plain),
+        Value::Object(map) => map.iter().all(|(key, item)| is_plain_text(key) && is_plain(item)),
+        _ => true,
+    }
+}
+
+/// One brace counts, since a template may join two values.
+fn is_plain_text(text: &str) -> bool {
+    !text.contains(|c: char| c.is_control() || matches!(c, '{' | '}' | '\u{2028}' | '\u{2029}'))
 }
 
 /// `*` stands for any text.
@@ -107,6 +161,34 @@ mod tests {
             ("a*b*c", "a-c", false),
         ] {
             assert_eq!(matches(pattern, name), expected, "{pattern} {name}");
+        }
+    }
+
+    #[test]
+    fn a_tenant_s_values_reach_a_chart_only_as_plain_text_through_a_wrapper() {
+        use crate::package::tests::{CONFIG_MAP, load};
+        let chart = load(&[("Chart.yaml", "name: c")]).unwrap();
+        let wrapper = [("rollcall.yaml", "charts: [{path: c, values: _v.tera}]"), ("c/Chart.yaml", "name: c")];
+        let wrapper = load(&[wrapper[0], wrapper[1], ("_v.tera", "a: {{ parent.annotations }}")]).unwrap();
+        let plain = load(&[("a.yaml", CONFIG_MAP)]).unwrap();
+        for (package, spec, annotation, expected) in [
+            (&chart, "", "{{", None),
+            (&chart, "values: {a: 1}", "", Some("values are set")),
+            (&chart, "valuesFrom: [{kind: Secret, name: s}]", "", Some("valuesFrom")),
+            (&chart, "values: {a: '{{ 1 }}'}, serviceAccountName: x", "", None),
+            (&wrapper, "values: {a: [1, {b: 'some: text'}]}", "text", None),
+            (&wrapper, "values: {a: [{b: 'x{'}]}", "", Some("a value holds")),
+            (&wrapper, r#"values: {a: {"k\n---": 1}}"#, "", Some("a value holds")),
+            (&wrapper, "", "{{", Some("an annotation holds")),
+            (&wrapper, "valuesFrom: [{kind: Secret, name: s}]", "", Some("valuesFrom")),
+            (&plain, "values: {a: '{{ 1 }}'}", "", None),
+        ] {
+            let parent = serde_json::json!({"metadata": {"annotations": {"a": annotation}}});
+            let parsed = decode(&yaml(&format!("{{bundle: b, {spec}}}"))).unwrap();
+            let rights = Rights::of(&GroupKind::default().named("a", "p"), &parsed);
+            let refusal = rights.chart_values_refusal(&parent, &parsed, package, !package.is_chart());
+            assert_eq!(refusal.is_some(), expected.is_some(), "{spec}: {refusal:?}");
+            assert!(refusal.zip(expected).is_none_or(|(refusal, start)| refusal.starts_with(start)), "{spec}");
         }
     }
 

@@ -9,6 +9,7 @@ use tar::EntryType;
 
 use super::Error;
 use super::collect::{self, Collector, MAX_BYTES, MAX_FILES};
+use super::hidden::WantedHidden;
 use crate::package::Files;
 
 /// Bounds what is inflated besides the files: headers, long names, padding and hidden entries.
@@ -29,7 +30,7 @@ pub(crate) fn pack(files: &Files) -> io::Result<Vec<u8>> {
     archive.into_inner()?.finish()
 }
 
-/// The files of an archive, but for hidden ones, as in a folder.
+/// The files of an archive, but for most hidden ones, as in a folder.
 pub(crate) fn unpack(bytes: &[u8]) -> Result<Files, Error> {
     if !bytes.starts_with(&[0x1f, 0x8b]) {
         return Err(Error::Invalid("not a tar.gz".to_owned()));
@@ -52,7 +53,7 @@ pub(super) fn unpack_download(bytes: &[u8]) -> Result<Files, Error> {
 }
 
 fn read_entries(tar: impl Read) -> Result<Files, Error> {
-    let mut files = Collector::default();
+    let (mut files, mut hidden) = (Collector::default(), Files::new());
     for entry in tar::Archive::new(tar).entries().map_err(damaged)? {
         let mut entry = entry.map_err(damaged)?;
         let kind = entry.header().entry_type();
@@ -62,7 +63,8 @@ fn read_entries(tar: impl Read) -> Result<Files, Error> {
         let not_text = |_| Error::Invalid("a file's name is not UTF-8; rename it".to_owned());
         let path = collect::relative_path(str::from_utf8(&entry.path_bytes()).map_err(not_text)?)?;
         files.admit(entry.size())?;
-        if kind.is_dir() || collect::is_hidden(&path) {
+        let is_hidden = collect::is_hidden(&path);
+        if kind.is_dir() || (is_hidden && (!kind.is_file() || hidden.len() >= MAX_FILES)) {
             continue;
         }
         if !kind.is_file() {
@@ -70,7 +72,15 @@ fn read_entries(tar: impl Read) -> Result<Files, Error> {
         }
         let mut content = Vec::new();
         entry.read_to_end(&mut content).map_err(damaged)?;
-        files.add(&path, content.into())?;
+        if is_hidden {
+            hidden.insert(path, content.into());
+        } else {
+            files.add(&path, content.into())?;
+        }
+    }
+    let wanted = WantedHidden::of(files.files());
+    for (path, content) in hidden.into_iter().filter(|(path, _)| wanted.includes(path, false)) {
+        files.add(&path, content)?;
     }
     Ok(files.finish())
 }

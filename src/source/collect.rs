@@ -35,6 +35,10 @@ impl Collector {
         Ok(())
     }
 
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
     pub fn finish(self) -> Files {
         self.files
     }

@@ -5,17 +5,47 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::Error;
+use super::bases::Bases;
 use super::collect::{self, Collector};
-use crate::package::Files;
+use super::hidden::WantedHidden;
+use crate::package::chart::{CHART, HELMIGNORE};
+use crate::package::{Files, KUSTOMIZATIONS};
 
-/// Every file below a folder, but for hidden ones. Links are followed as long as they stay inside it.
+/// The package in a folder, with the bases that its kustomization has elsewhere.
 pub(crate) fn read_folder(folder: &Path) -> Result<Files, Error> {
+    read_with_bases(folder, Path::new("/"))
+}
+
+/// No base is read from outside `root`.
+fn read_with_bases(folder: &Path, root: &Path) -> Result<Files, Error> {
+    let files = read_below(folder)?;
+    let (Ok(folder), Ok(root)) = (folder.canonicalize(), root.canonicalize()) else { return Ok(files) };
+    let Some(path) = folder.strip_prefix(&root).ok().and_then(Path::to_str) else { return Ok(files) };
+    let mut bases = Bases::new(path, files);
+    while let Some(base) = bases.next_folder() {
+        let is_base =
+            |real: &PathBuf| real.starts_with(&root) && KUSTOMIZATIONS.iter().any(|it| real.join(it).is_file());
+        if let Some(real) = root.join(&base).canonicalize().ok().filter(is_base) {
+            bases.add(&base, read_below(&real)?)?;
+        }
+    }
+    bases.finish()
+}
+
+/// Every file below a folder, but for most hidden ones. Links are followed as long as they stay inside it.
+fn read_below(folder: &Path) -> Result<Files, Error> {
     let read = || {
         let top = folder.canonicalize().map_err(|error| Error::Unreachable(error.to_string()))?;
         // The kubelet updates a mounted ConfigMap by swapping this link. Following it once gives one revision.
         let mounted = top.join("..data").canonicalize().ok().filter(|data| data.starts_with(&top));
-        let mut walk = Walk { top: mounted.unwrap_or(top), files: Collector::default(), open: Vec::new(), folders: 0 };
+        let mut walk = Walk { top: mounted.unwrap_or(top), ..Walk::default() };
         walk.folder(walk.top.clone(), "")?;
+        let wanted = WantedHidden::of(walk.files.files());
+        while let Some((path, name)) = walk.hidden.pop() {
+            if wanted.includes(&name, path.is_dir()) {
+                walk.entry(&path, &name)?;
+            }
+        }
         Ok(walk.files.finish())
     };
     read().map_err(|error: Error| error.within(&folder.display().to_string()))
@@ -24,7 +54,7 @@ pub(crate) fn read_folder(folder: &Path) -> Result<Files, Error> {
 /// The files of a `directory` source.
 pub(super) fn read_directory(root: Option<&Path>, path: &str) -> Result<Files, Error> {
     let folder = below_root(root, Path::new(path))?;
-    let files = read_folder(&folder)?;
+    let files = read_with_bases(&folder, root.unwrap_or(&folder))?;
     if files.is_empty() {
         // A volume may be empty for a while before it is filled.
         return Err(Error::Unreachable(format!("{} is empty", folder.display())));
@@ -49,12 +79,15 @@ pub(super) fn below_root(root: Option<&Path>, path: &Path) -> Result<PathBuf, Er
     if resolve(&joined)?.starts_with(&real_root) { Ok(joined.components().collect()) } else { Err(outside()) }
 }
 
+#[derive(Default)]
 struct Walk {
     top: PathBuf,
     files: Collector,
     /// The folders from the top down to the one being read.
     open: Vec<PathBuf>,
     folders: usize,
+    /// The entries that were passed over, each with its name. The other files say which of them are wanted.
+    hidden: Vec<(PathBuf, String)>,
 }
 
 impl Walk {
@@ -62,8 +95,13 @@ impl Walk {
         self.folders += 1;
         collect::within_limits(self.folders, 0)?;
         let names = fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-        let mut names: Vec<_> = names.map_err(|error| unreadable(&format!("./{prefix}"), &error))?;
-        names.retain(|name| !collect::is_hidden(&name.to_string_lossy()));
+        let mut names: Vec<std::ffi::OsString> = names.map_err(|error| unreadable(&format!("./{prefix}"), &error))?;
+        let is_chart = names.iter().any(|name| name == CHART);
+        let is_hidden =
+            |name: &str| collect::is_hidden(&format!("{prefix}{name}")) && !(is_chart && name == HELMIGNORE);
+        for name in names.extract_if(.., |name| is_hidden(&name.to_string_lossy())) {
+            self.hidden.extend(name.to_str().map(|text| (folder.join(&name), format!("{prefix}{text}"))));
+        }
         names.sort();
         self.open.push(folder.clone());
         for name in names {

@@ -3,10 +3,12 @@
 //! Every source yields one package, or a repository in kdp's layout. What they mean is for `package` to say.
 
 pub(crate) mod archive;
+mod bases;
 mod collect;
 mod credentials;
 mod folder;
 mod git;
+mod hidden;
 mod http;
 pub(crate) mod oci;
 #[cfg(test)]

@@ -27,13 +27,20 @@ fn release() -> HashMap<String, Vec<u8>> {
         files.insert(path, script(name));
     }
     let stem = format!("etcd-v3.5.21-linux-{arch}");
-    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
-    for (name, content) in [("README.md", b"etcd".to_vec()), ("etcd", script("etcd"))] {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(content.len() as u64);
-        archive.append_data(&mut header, format!("{stem}/{name}"), &*content).unwrap();
-    }
-    let archive = archive.into_inner().unwrap().finish().unwrap();
+    let pack = |folder: &str, program| {
+        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+        for (name, content) in [("README.md", b"text".to_vec()), (program, script(program))] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(content.len() as u64);
+            archive.append_data(&mut header, format!("{folder}{name}"), &*content).unwrap();
+        }
+        archive.into_inner().unwrap().finish().unwrap()
+    };
+    // This mirror has helm, and lacks kustomize.
+    let (name, helm) = (format!("helm-v4.2.0-linux-{arch}.tar.gz"), pack(&format!("linux-{arch}/"), "helm"));
+    files.insert(format!("/helm/{name}.sha256sum"), format!("{:x}  {name}\n", Sha256::digest(&helm)).into());
+    files.insert(format!("/helm/{name}"), helm);
+    let archive = pack(&format!("{stem}/"), "etcd");
     let sums = format!("{:064}  etcd-v3.5.21-other.zip\n{:x}  {stem}.tar.gz\n", 0, Sha256::digest(&archive));
     files.insert("/etcd/v3.5.21/SHA256SUMS".into(), sums.into());
     files.insert(format!("/etcd/v3.5.21/{stem}.tar.gz"), archive);
@@ -92,7 +99,9 @@ fn two_at_once_install_once_and_leave_nothing_however_they_end() {
         assert!(!line.is_empty(), "{}", std::io::read_to_string(running.0.stderr.take().unwrap()).unwrap());
         (signal, running, stdout, line)
     });
-    assert_eq!(requests.lock().len(), count);
+    assert_eq!(requests.lock().len(), count + 2, "each file once, and whether there is a helm and a kustomize");
+    let bin = home.path().join(".cache/rollcall/sandbox-1.34.3/bin");
+    assert!(bin.join("helm").is_file() && !bin.join("kustomize").exists());
 
     for (signal, mut running, mut stdout, line) in ready {
         let owner = &mut running.0;

@@ -9,10 +9,12 @@ use crate::api::crd::decode_strictly;
 use crate::api::parent::ParentSpec;
 use crate::health::{Context, Judge};
 use crate::manifest::{self, Object, Problem};
+use crate::package::chart::CHART;
 use crate::package::patch::Patch;
 use crate::package::{Package, Version};
 use crate::render::{self, Input, Rendered};
 use crate::status::{Child, Observation, Status, fold};
+use crate::tools::{BuildError, Tools};
 
 const EXPECTED: &str = ".expected.yaml";
 
@@ -48,6 +50,8 @@ impl Case {
             !name.contains('/') && !name.ends_with(EXPECTED) && (name.ends_with(".yaml") || name.ends_with(".yml"))
         };
         let files = addon.files.iter().filter(|(path, _)| path.strip_prefix(&folder).is_some_and(is_case));
+        let is_chart = addon.files.contains_key(&(addon.folder(version) + CHART));
+        let files = files.filter(|(_, bytes)| !is_chart || is_meant_as_case(bytes));
         files.map(|(path, bytes)| Self::read(path, manifest::text(path, bytes)?, &addon.name)).collect()
     }
 
@@ -80,8 +84,12 @@ impl Case {
         format!("{}{EXPECTED}", self.file.rsplit_once('.').map_or(&*self.file, |(stem, _)| stem))
     }
 
-    pub fn render(&self, package: &Package) -> Result<Rendered, render::Error> {
-        render::render(package, &Input::new(&self.parent, &self.spec, Vec::new(), None))
+    /// The outer error is no fault of the package's, such as a missing `helm`, and so is never what a case expects.
+    pub async fn render(&self, package: &Package) -> anyhow::Result<Result<Rendered, render::Error>> {
+        match Tools::new().render_offline(package, &Input::new(&self.parent, &self.spec, Vec::new(), None)).await {
+            Err(BuildError { error, is_transient: true }) => Err(error.into()),
+            result => Ok(result.map_err(|failure| failure.error)),
+        }
     }
 
     /// The status that the parent would have with its children applied, and as observed.
@@ -103,6 +111,19 @@ impl Case {
         let mut observation = Observation::new(1, objects.iter().map(child).collect());
         observation.version.clone_from(&package.version);
         Ok(fold(&observation, &Status::default(), now))
+    }
+}
+
+/// A chart's tests/ may also hold files for other tools, such as helm-unittest's suites, or plain values.
+fn is_meant_as_case(bytes: &[u8]) -> bool {
+    let keys = ["name", "namespace", "values", "spec", "error", "observed", "status"];
+    match manifest::text("", bytes).and_then(|text| manifest::read_value("", text)) {
+        Ok(Value::Object(map)) => {
+            let is_foreign = ["suite", "tests", "apiVersion"].iter().any(|key| map.contains_key(*key));
+            map.is_empty() || (!is_foreign && keys.iter().any(|key| map.contains_key(*key)))
+        }
+        Ok(other) => other.is_null(),
+        Err(_) => !bytes.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"tests:") || line == b"---"),
     }
 }
 

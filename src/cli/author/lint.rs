@@ -36,7 +36,10 @@ pub(in crate::cli) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut problems = Vec::new();
     for addon in Addon::load_each(&args.path, args.package.as_deref())? {
-        problems.extend(addon.map_or_else(|problem| vec![problem.to_string()], |addon| lint(&addon)));
+        match addon {
+            Ok(addon) => problems.extend(lint(&addon).await?),
+            Err(problem) => problems.push(problem.to_string()),
+        }
     }
     let mut seen = HashSet::new();
     problems.retain(|problem| seen.insert(problem.clone()));
@@ -45,7 +48,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     Ok(problems.is_empty().into())
 }
 
-fn lint(addon: &Addon) -> Vec<String> {
+async fn lint(addon: &Addon) -> anyhow::Result<Vec<String>> {
     let repository = &addon.repository;
     let dangling = |channel: &String| Some(format!("{channel}: {}", repository.resolve(None, channel).err()?));
     let mut problems: Vec<String> = repository.channels.keys().filter_map(dangling).collect();
@@ -65,11 +68,13 @@ fn lint(addon: &Addon) -> Vec<String> {
                 let substituted =
                     substituted.iter().flat_map(|all| &all.versions).find(|it| it.version == version.version);
                 let substituted = substituted.and_then(|version| version.package.as_ref().ok());
-                problems.extend(lint_renders(&addon.folder(version), package, substituted, &cases));
+                problems.extend(lint_renders(&addon.folder(version), package, substituted, &cases).await?);
+                let skipped = package.charts.iter().flat_map(|used| used.chart.skipped_references.clone());
+                addon.located(version, &Vec::from_iter(skipped)).iter().for_each(|warning| output::warn(warning));
             }
         }
     }
-    problems
+    Ok(problems)
 }
 
 fn misplaced(addon: &Addon, version: &Version) -> Option<String> {
@@ -98,12 +103,17 @@ fn with_placeholders(addon: &Addon, version: &Version, package: &Package) -> Opt
     Repository::load_despite_channels(&files, &addon.package_name).ok()
 }
 
-fn lint_renders(folder: &str, package: &Package, substituted: Option<&Package>, cases: &[Case]) -> Vec<String> {
+async fn lint_renders(
+    folder: &str,
+    package: &Package,
+    substituted: Option<&Package>,
+    cases: &[Case],
+) -> anyhow::Result<Vec<String>> {
     let (mut problems, mut renders, mut reported) = (Vec::new(), Vec::new(), HashSet::new());
     let defaults = Case::read(format!("{folder} with the default values").trim_start(), "", &package.name).ok();
     let has_own_cases = cases.iter().any(|case| case.error.is_none());
     for (case, is_default) in defaults.iter().map(|case| (case, true)).chain(cases.iter().map(|case| (case, false))) {
-        let error = match case.render(package) {
+        let error = match case.render(package).await? {
             Ok(rendered) => {
                 renders.push(rendered);
                 continue;
@@ -111,9 +121,12 @@ fn lint_renders(folder: &str, package: &Package, substituted: Option<&Package>, 
             Err(_) if case.error.is_some() => continue,
             Err(error) => error,
         };
-        renders.extend(substituted.and_then(|substituted| case.render(substituted).ok()));
+        if let Some(substituted) = substituted {
+            renders.extend(case.render(substituted).await?.ok());
+        }
         // A package may require values. Without a schema, only its having cases shows that it does.
         let needs_values = |cause: &Cause| match error.kind {
+            _ if package.is_chart() && *cause != Cause::MissingValue => has_own_cases,
             ErrorKind::InvalidValues => *cause == Cause::MissingValue,
             _ => has_own_cases && package.schema.is_none(),
         };
@@ -132,7 +145,7 @@ fn lint_renders(folder: &str, package: &Package, substituted: Option<&Package>, 
     let warnings = renders.iter().flat_map(|rendered| &rendered.warnings).map(|warning| format!("{folder}{warning}"));
     warnings.filter(|warning| reported.insert(warning.clone())).for_each(|warning| output::warn(&warning));
     problems.extend(renders.iter().flat_map(wave_deadlocks).map(|problem| format!("{folder}{problem}")));
-    problems
+    Ok(problems)
 }
 
 /// The children that cannot start without a child of a later wave, which in turn waits for them.

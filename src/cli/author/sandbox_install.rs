@@ -36,7 +36,7 @@ pub(super) async fn install(
     let sandbox = Sandbox::start(Options::default()).await?;
     let cluster = Cluster::new(sandbox.client());
     install_crds(&cluster).await?;
-    let rendered = case.render(package)?;
+    let rendered = case.render(package).await??;
     let is_child = |name: &str| {
         rendered.objects.iter().any(|found| found.object.is("", "Namespace") && found.object.name() == name)
     };

@@ -64,9 +64,13 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         "--sandbox has nothing to install; add a case without `error` or `status`"
     );
 
+    if args.sandbox {
+        crate::sandbox::programs().await?;
+    }
+
     let mut failed = 0;
     for (addon, package, case) in &cases {
-        let mut complaints = check(addon, package, case, args.update.then_some(&args.path))?;
+        let mut complaints = check(addon, package, case, args.update.then_some(&args.path)).await?;
         if args.sandbox && complaints.is_empty() && is_installable(case) {
             output::note(&output::inert(&format!("Installing {} on a sandbox...", case.file)));
             complaints.extend(sandbox_install::install(addon, package, case, args.timeout.timeout).await?);
@@ -85,8 +89,8 @@ fn report(subject: &str, complaints: &[String]) -> std::io::Result<()> {
 }
 
 /// What is not as the case expects. `update` is the folder in which to write the expected objects.
-fn check(addon: &Addon, package: &Package, case: &Case, update: Option<&PathBuf>) -> anyhow::Result<Vec<String>> {
-    let rendered = match (case.render(package), &case.error) {
+async fn check(addon: &Addon, package: &Package, case: &Case, update: Option<&PathBuf>) -> anyhow::Result<Vec<String>> {
+    let rendered = match (case.render(package).await?, &case.error) {
         (Ok(rendered), None) => rendered,
         (Ok(_), Some(expected)) => return Ok(vec![format!("it renders, and should fail with {expected:?}")]),
         (Err(error), None) => return Ok(error.messages),
@@ -103,7 +107,7 @@ fn check(addon: &Addon, package: &Package, case: &Case, update: Option<&PathBuf>
         (None, None) => complaints.push(format!("{file} is missing; write it with --update")),
         (Some(bytes), None) => {
             let expected = manifest::read_objects(&file, manifest::text(&file, bytes)?)?;
-            complaints.extend(difference(&file, &expected, &rendered.objects));
+            complaints.extend(difference(&file, &expected, &Vec::from_iter(rendered.manifests().cloned())));
         }
     }
     if let Some(expected) = &case.status {
@@ -118,7 +122,7 @@ fn check(addon: &Addon, package: &Package, case: &Case, update: Option<&PathBuf>
 
 fn write_expected(folder: &Path, case: &Case, rendered: &Rendered) -> anyhow::Result<()> {
     let path = folder.join(case.expected_file());
-    let text = to_yaml_stream(rendered.objects.iter().map(|manifest| &manifest.object));
+    let text = to_yaml_stream(rendered.manifests().map(|manifest| &manifest.object));
     std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 

@@ -84,7 +84,7 @@ impl PackageResolver {
         let name = &parent.spec.bundle;
         let bundles = match &context.packages {
             Packages::Bundles(bundles) => bundles,
-            Packages::Embedded(addon) => return Ok(resolve_embedded(addon, parent)),
+            Packages::Embedded(addon) => return Ok(check_chart_values(resolve_embedded(addon, parent), parent)),
         };
         let Some(bundle) = bundles.get(name) else {
             let message = format!("bundle {name} does not exist; create it, for example with `rollcall pack`");
@@ -99,7 +99,7 @@ impl PackageResolver {
         if !refusals.is_empty() {
             return Ok(failed(Reason::Forbidden, refusals));
         }
-        self.resolve_in_source(bundles, &bundle.value, spec, parent, requeue)
+        Ok(check_chart_values(self.resolve_in_source(bundles, &bundle.value, spec, parent, requeue)?, parent))
     }
 
     fn resolve_in_source(
@@ -181,6 +181,22 @@ fn resolve_embedded(addon: &Arc<Addon>, parent: &Parent) -> Resolution {
             allows_chart_values: false,
         }),
         Err(message) => failed(Reason::VersionNotFound, vec![message]),
+    }
+}
+
+/// Only the package shows whether a parent's values go to a chart.
+fn check_chart_values(resolution: Resolution, parent: &Parent) -> Resolution {
+    let Resolution::Package(resolved @ ResolvedPackage { allows_chart_values: false, .. }) = &resolution else {
+        return resolution;
+    };
+    let Ok(package) = &resolved.version.package else { return resolution };
+    // An embedding operator's CRD decides which values exist.
+    let is_typed = !package.is_chart() || resolved.addon.is_some();
+    match parent.rights.chart_values_refusal(&parent.object, &parent.spec, package, is_typed) {
+        Some(refusal) => {
+            Resolution::Failed { obstacle: Obstacle::new(Reason::Forbidden, refusal), judge: resolved.judge() }
+        }
+        None => resolution,
     }
 }
 

@@ -8,7 +8,7 @@ use super::MAX_UNPACKED;
 use crate::package::Files;
 
 /// The files in that folder, hidden ones too. Adds what it inflates to `unpacked`, even if it fails.
-pub(crate) fn unpack(bytes: &[u8], unpacked: &mut usize) -> Result<Files, String> {
+pub(super) fn unpack(bytes: &[u8], unpacked: &mut usize) -> Result<Files, String> {
     let budget = MAX_UNPACKED.saturating_sub(*unpacked) as u64;
     let mut inflated = MultiGzDecoder::new(bytes).take(budget);
     let files = read_entries(&mut inflated);

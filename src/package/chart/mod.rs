@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::repository::content_digest;
 use super::{Files, SETTINGS};
 use crate::manifest::{self, Problem};
-pub(crate) use archive::unpack;
+use archive::unpack;
 pub(crate) use ignore::{HELMIGNORE, IgnoreRules};
 use subcharts::Subchart;
 
@@ -129,4 +129,4 @@ fn is_loaded(name: &str) -> bool {
 }
 
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;

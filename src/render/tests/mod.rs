@@ -1,3 +1,4 @@
+mod charts;
 mod objects;
 mod repeated;
 mod templates;

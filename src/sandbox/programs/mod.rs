@@ -97,7 +97,7 @@ async fn install_with_conda(conda: &Path, prefix: &Path, lock: &File) -> Result<
     let mut command = tokio::process::Command::new(conda);
     command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
     command.arg(prefix).args(["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}")));
-    command.args(["etcd", "kubernetes-helm", "kustomize"]).kill_on_drop(true);
+    command.args(["etcd", "kubernetes-helm=4", "kustomize"]).kill_on_drop(true);
     // An installer that outlives this process holds the lock until it is done, as its standard input.
     command.stdin(lock.try_clone().map_err(cannot("run", conda))?);
     let output = command.output().await.map_err(cannot("run", conda))?;

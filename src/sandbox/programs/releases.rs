@@ -1,4 +1,4 @@
-//! Downloads the programs from the Kubernetes and etcd projects' own releases.
+//! Downloads the programs from their projects' own releases.
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File, OpenOptions};
@@ -15,6 +15,8 @@ use crate::sandbox::{Error, cannot};
 
 pub(super) const MIRROR_VARIABLE: &str = "ROLLCALL_SANDBOX_MIRROR";
 const ETCD_VERSION: &str = "3.5.21";
+const HELM_VERSION: &str = "4.2.0";
+const KUSTOMIZE_VERSION: &str = "5.8.1";
 
 pub(super) async fn install(bin: &Path) -> Result<(), Error> {
     let arch = match (OS, ARCH) {
@@ -26,10 +28,11 @@ pub(super) async fn install(bin: &Path) -> Result<(), Error> {
         }
     };
     let mirror = variable(MIRROR_VARIABLE).map(|url| url.to_string_lossy().trim_end_matches('/').to_owned());
-    let (kubernetes, etcd) = match mirror {
-        Some(mirror) => (format!("{mirror}/kubernetes"), format!("{mirror}/etcd")),
-        None => ("https://dl.k8s.io/release".into(), "https://github.com/etcd-io/etcd/releases/download".into()),
-    };
+    let site = |name: &str, own: &str| mirror.as_ref().map_or(own.to_owned(), |mirror| format!("{mirror}/{name}"));
+    let kubernetes = site("kubernetes", "https://dl.k8s.io/release");
+    let etcd = site("etcd", "https://github.com/etcd-io/etcd/releases/download");
+    let helm = site("helm", "https://get.helm.sh");
+    let kustomize = site("kustomize", "https://github.com/kubernetes-sigs/kustomize/releases/download/kustomize");
     // This fails only if a provider is installed already.
     #[allow(deprecated, reason = "ring is the provider that kube uses")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -44,13 +47,51 @@ pub(super) async fn install(bin: &Path) -> Result<(), Error> {
     }
 
     let (release, stem) = (format!("{etcd}/v{ETCD_VERSION}"), format!("etcd-v{ETCD_VERSION}-linux-{arch}"));
-    let name = format!("{stem}.tar.gz");
-    let checksums = get(&client, &format!("{release}/SHA256SUMS")).await?.text().await.map_err(failed)?;
-    let checksum = checksums.lines().find_map(|line| line.strip_suffix(&name));
-    let checksum = checksum.ok_or_else(|| Error::Programs(format!("{release}/SHA256SUMS does not list {name}")))?;
-    let archive = bin.join(&name);
-    download(&client, &format!("{release}/{name}"), checksum.trim(), &archive).await?;
-    extract(&archive, &Path::new(&stem).join("etcd"), &bin.join("etcd")).map_err(cannot("unpack", &archive))
+    let etcd = Archive {
+        url: format!("{release}/{stem}.tar.gz"),
+        checksums: format!("{release}/SHA256SUMS"),
+        member: format!("{stem}/etcd"),
+    };
+    etcd.install(&client, &bin.join("etcd")).await?;
+
+    let url = format!("{helm}/helm-v{HELM_VERSION}-linux-{arch}.tar.gz");
+    let helm = Archive { checksums: format!("{url}.sha256sum"), url, member: format!("linux-{arch}/helm") };
+    let release = format!("{kustomize}/v{KUSTOMIZE_VERSION}");
+    let kustomize = Archive {
+        url: format!("{release}/kustomize_v{KUSTOMIZE_VERSION}_linux_{arch}.tar.gz"),
+        checksums: format!("{release}/checksums.txt"),
+        member: "kustomize".to_owned(),
+    };
+    for (name, archive) in [("helm", helm), ("kustomize", kustomize)] {
+        // The sandbox runs without these two, so a mirror need not have them.
+        let is_absent = |answer: reqwest::Response| answer.status().is_client_error();
+        if mirror.is_some() && client.get(&archive.checksums).send().await.is_ok_and(is_absent) {
+            let _ = writeln!(io::stderr(), "The mirror has no {name}, so it is not installed");
+        } else {
+            archive.install(&client, &bin.join(name)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A tar.gz that holds one of the programs.
+struct Archive {
+    url: String,
+    /// The URL of a list as `sha256sum` prints it.
+    checksums: String,
+    member: String,
+}
+
+impl Archive {
+    async fn install(&self, client: &reqwest::Client, to: &Path) -> Result<(), Error> {
+        let name = self.url.rsplit('/').next().unwrap_or_default();
+        let checksums = get(client, &self.checksums).await?.text().await.map_err(failed)?;
+        let checksum = checksums.lines().find_map(|line| line.strip_suffix(name));
+        let checksum = checksum.ok_or_else(|| Error::Programs(format!("{} does not list {name}", self.checksums)))?;
+        let archive = to.with_file_name(name);
+        download(client, &self.url, checksum.trim(), &archive).await?;
+        extract(&archive, Path::new(&self.member), to).map_err(cannot("unpack", &archive))
+    }
 }
 
 async fn get(client: &reqwest::Client, url: &str) -> Result<reqwest::Response, Error> {

@@ -7,7 +7,9 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+use super::bases::Bases;
 use super::collect::{self, Collector};
+use super::hidden::WantedHidden;
 use super::{Error, Request, blocking};
 use crate::api::bundle::GitSource;
 use crate::package::Files;
@@ -58,7 +60,7 @@ impl Cache {
             Ok(_) => {
                 // The ref may have moved since it was resolved.
                 let fetched = text(git.run(&["rev-parse", "FETCH_HEAD"], b"").await?)?;
-                (fetched.trim().to_owned(), read_tree(git, path).await)
+                (fetched.trim().to_owned(), read_with_bases(git, path).await)
             }
             Err(error) => (id, Err(error)),
         };
@@ -99,37 +101,62 @@ async fn resolve(git: &Git, remote: &Remote, reference: &str) -> Result<(String,
     found.map(|(id, name)| ((*name).to_owned(), (*id).to_owned())).ok_or_else(missing)
 }
 
-async fn read_tree(git: &Git, path: &str) -> Result<Files, Error> {
+async fn read_with_bases(git: &Git, path: &str) -> Result<Files, Error> {
+    let no_folder = || Error::Unreachable(format!("no folder {path:?} at that ref"));
+    let mut bases = Bases::new(path, read_tree(git, path).await?.ok_or_else(no_folder)?);
+    while let Some(base) = bases.next_folder() {
+        // A line break would end git's query.
+        let Ok(path) = collect::relative_path(&base) else { continue };
+        bases.add(&base, read_tree(git, &path).await.map_err(|error| error.within(&path))?.unwrap_or_default())?;
+    }
+    bases.finish()
+}
+
+/// None if there is no such folder.
+async fn read_tree(git: &Git, path: &str) -> Result<Option<Files>, Error> {
     let query = format!("FETCH_HEAD:{path}\n");
     let found = text(git.run(&["cat-file", "--batch-check=%(objecttype) %(objectname)"], query.as_bytes()).await?)?;
-    let no_folder = || Error::Unreachable(format!("no folder {path:?} at that ref"));
-    let tree = found.trim().strip_prefix("tree ").ok_or_else(no_folder)?;
+    let Some(tree) = found.trim().strip_prefix("tree ") else { return Ok(None) };
 
     let listing = text(git.run(&["ls-tree", "-r", "-l", "-z", tree], b"").await?)?;
-    let (mut names, mut queries, mut total) = (Vec::new(), String::new(), 0u64);
+    let (mut visible, mut hidden, mut total) = (Vec::new(), Vec::new(), 0u64);
     for (details, name) in listing.split('\0').filter_map(|entry| entry.split_once('\t')) {
         let name = collect::relative_path(name)?;
         match details.split_whitespace().collect::<Vec<_>>()[..] {
-            _ if collect::is_hidden(&name) => continue,
+            ["100644" | "100755", _, id, _] if collect::is_hidden(&name) => hidden.push((name, id.to_owned())),
+            _ if collect::is_hidden(&name) => {}
             [mode, "blob", id, size] => {
                 total = total.saturating_add(size.parse().unwrap_or(0));
                 // Asked for by path, a link is followed, but never out of the tree.
-                queries += &if mode == "120000" { format!("{tree}:{name}\n") } else { format!("{id}\n") };
+                let query = if mode == "120000" { format!("{tree}:{name}") } else { id.to_owned() };
+                visible.push((name, query));
             }
             _ => return Err(Error::Invalid(format!("{name:?} is a submodule; set a path that does not hold it"))),
         }
-        names.push(name);
-        collect::within_limits(names.len(), total)?;
+        collect::within_limits(visible.len(), total)?;
     }
+    let mut files = Collector::default();
+    read_blobs(git, visible, &mut files).await?;
+    let wanted = WantedHidden::of(files.files());
+    hidden.retain(|(name, _)| wanted.includes(name, false));
+    read_blobs(git, hidden, &mut files).await?;
+    Ok(Some(files.finish()))
+}
 
+/// Each blob is a file's name, and what to ask git for.
+async fn read_blobs(git: &Git, blobs: Vec<(String, String)>, files: &mut Collector) -> Result<(), Error> {
+    if blobs.is_empty() {
+        return Ok(());
+    }
+    let queries: String = blobs.iter().map(|(_, query)| format!("{query}\n")).collect();
     let output = git.run(&["cat-file", "--batch=%(objecttype) %(objectsize)", "--follow-symlinks"], queries.as_bytes());
     let output = output.await?;
-    let (mut files, mut rest) = (Collector::default(), output.as_slice());
-    for name in names {
+    let mut rest = output.as_slice();
+    for (name, _) in blobs {
         let bad_link = || Error::Invalid(format!("{name:?} is a link to no file inside the folder; put a copy there"));
         files.add(&name, Bytes::copy_from_slice(next_blob(&mut rest).ok_or_else(bad_link)?))?;
     }
-    Ok(files.finish())
+    Ok(())
 }
 
 /// Takes `blob <size>\n<content>\n` off the front.

@@ -200,3 +200,33 @@ async fn ssh_takes_a_key_and_trusts_only_known_hosts() {
     bundle.credentials = key("user", "host.pub");
     assert_eq!(*bundle.fetch().await.unwrap(), files(REPOSITORY));
 }
+
+#[tokio::test]
+async fn an_overlay_brings_its_bases_and_a_chart_its_hidden_files_from_git_as_from_a_folder() {
+    let overlay = "resources: [../../base]\nconfigMapGenerator: [{name: c, envs: [.env]}]";
+    let folder = folder_of(&[
+        ("r/k8s/overlays/prod/kustomization.yaml", overlay),
+        ("r/k8s/overlays/prod/.env", "A=1"),
+        ("r/k8s/overlays/prod/.other", ""),
+        ("r/k8s/overlays/prod/rollcall.yaml", ""),
+        ("r/k8s/overlays/dev/kustomization.yaml", ""),
+        ("r/k8s/base/kustomization.yaml", "components: [../part]"),
+        ("r/k8s/part/kustomization.yaml", "kind: Component"),
+        ("r/chart/Chart.yaml", "name: c"),
+        ("r/chart/.helmignore", ""),
+        ("r/chart/files/.d/a", ""),
+    ]);
+    commit(&folder.path().join("r"));
+    let url = format!("{}/r", daemon(folder.path()));
+    let moved = "_source/base/kustomization.yaml _source/overlays/prod/.env _source/overlays/prod/kustomization.yaml \
+        _source/overlays/prod/rollcall.yaml _source/part/kustomization.yaml kustomization.yaml rollcall.yaml";
+    for (path, expected) in [("k8s/overlays/prod", moved), ("chart", ".helmignore Chart.yaml files/.d/a")] {
+        let fetched = Bundle::new(json!({"git": {"url": url, "path": path}})).fetch().await.unwrap();
+        assert_eq!(Vec::from_iter(fetched.keys().cloned()).join(" "), expected);
+        assert_eq!(*fetched, read_folder(&folder.path().join("r").join(path)).unwrap());
+        assert_eq!(*fetched, archive::unpack(&archive::pack(&fetched).unwrap()).unwrap());
+    }
+    let root = folder.path().join("r/k8s/overlays");
+    let confined = crate::source::folder::read_directory(Some(&root), "prod").unwrap();
+    assert_eq!(Vec::from_iter(confined.keys()), [".env", "kustomization.yaml", "rollcall.yaml"]);
+}
