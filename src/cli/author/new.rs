@@ -51,7 +51,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let files = match (args.starter, &args.from[..]) {
         (Starter::Web, []) => starter("web"),
         (Starter::Minimal, []) => starter("minimal"),
-        (_, paths) => from_manifests(paths)?,
+        (_, paths) => from_manifests(paths).await?,
     };
     for (path, bytes) in &files {
         let path = args.folder.join(path);
@@ -76,7 +76,7 @@ fn starter(name: &str) -> Files {
 }
 
 /// One file for each object, and a case that pins them while they are turned into templates.
-fn from_manifests(paths: &[PathBuf]) -> anyhow::Result<Files> {
+async fn from_manifests(paths: &[PathBuf]) -> anyhow::Result<Files> {
     if let Some(folder) = paths.iter().find(|path| KUSTOMIZATIONS.iter().any(|name| path.join(name).is_file())) {
         let has_one = format!("{} has a kustomization", folder.display());
         bail!("{has_one}; build it first: `kustomize build DIR | rollcall new NAME --from -`");
@@ -103,7 +103,7 @@ fn from_manifests(paths: &[PathBuf]) -> anyhow::Result<Files> {
         bail!("these manifests do not make a package; `rollcall lint` on them says why");
     };
     let case = Case::read("tests/default.yaml", "", "")?;
-    let rendered = case.render(package)?;
+    let rendered = case.render(package).await??;
     files.insert(case.expected_file(), to_yaml_stream(rendered.objects.iter().map(|found| &found.object)).into());
     files.insert(case.file, "values: {}\n".into());
     Ok(files)

@@ -114,6 +114,7 @@ impl<'a> ApiProxy<'a> {
         let failed = |error| BuildError::transient(format!("cannot listen on loopback for helm: {error}"));
         let listener = TcpListener::bind("127.0.0.1:0").await.map_err(failed)?;
         let mut random = [0; 16];
+        #[allow(deprecated, reason = "ring is the provider that kube uses")]
         let filled = rustls::crypto::ring::default_provider().secure_random.fill(&mut random);
         filled.map_err(|_| BuildError::transient("the system gives no random numbers"))?;
         let secret = format!("{:032x}", u128::from_be_bytes(random));
