@@ -20,7 +20,6 @@ use crate::package::patch::Patch;
 use crate::package::schema::{self, Violation};
 use crate::package::template::Renderer;
 use crate::package::{Package, Part, SETTINGS, child_templates, template};
-use crate::status::{Obstacle, Reason};
 pub(crate) use build::{Build, Built, builds};
 pub(crate) use built::crds;
 pub(crate) use built::documents as chart_documents;
@@ -128,17 +127,6 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
-
-impl From<Error> for Obstacle {
-    fn from(error: Error) -> Self {
-        let reason = match error.kind {
-            ErrorKind::InvalidValues => Reason::InvalidValues,
-            ErrorKind::RenderFailed => Reason::RenderFailed,
-            ErrorKind::VersionMismatch => Reason::VersionMismatch,
-        };
-        Self::with_messages(reason, error.messages)
-    }
-}
 
 /// The children that a parent should have. The same package and input always give the same objects.
 pub(crate) fn render(package: &Package, input: &Input) -> Result<Rendered, Error> {

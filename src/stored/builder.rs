@@ -12,9 +12,20 @@ use crate::package::Package;
 use crate::plan::hook::HookPhase;
 use crate::plan::{self, Inventory, PruneAction, Rights};
 use crate::reconcile::{HookProgress, Parent};
-use crate::render::{self, Build, Built, Input};
+use crate::render::{self, Build, Built, ErrorKind, Input};
 use crate::status::{Obstacle, Reason};
 use crate::tools::{BuildError, ClusterAccess, ReleaseState, Tools};
+
+impl From<render::Error> for Obstacle {
+    fn from(error: render::Error) -> Self {
+        let reason = match error.kind {
+            ErrorKind::InvalidValues => Reason::InvalidValues,
+            ErrorKind::RenderFailed => Reason::RenderFailed,
+            ErrorKind::VersionMismatch => Reason::VersionMismatch,
+        };
+        Self::with_messages(reason, error.messages)
+    }
+}
 
 /// Without a record the revision is not known, and this is the lowest that an upgrade can have.
 pub(crate) const UPGRADE_WITHOUT_RECORD: ReleaseState = ReleaseState { is_upgrade: true, revision: 2 };

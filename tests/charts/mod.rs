@@ -1,5 +1,5 @@
 //! Helm charts and kustomizations, with the real programs.
 
 mod hooks;
-mod state;
 mod rendering;
+mod state;
