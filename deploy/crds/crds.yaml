@@ -120,6 +120,9 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
+                    healthyFor:
+                      description: How long the children must stay healthy before a parent is Ready, such as 30s.
+                      type: string
                     observedState:
                       description: Children's fields that each parent shows in status.observedState.
                       items:

@@ -155,6 +155,14 @@ pub(crate) struct HelmSource {
     pub secret_ref: Option<SecretRef>,
 }
 
+impl HelmSource {
+    /// Whether both name one chart, whatever their versions.
+    #[cfg(feature = "cli")]
+    pub fn is_same_chart(&self, other: &Self) -> bool {
+        self.chart == other.chart && self.repository.trim_end_matches('/') == other.repository.trim_end_matches('/')
+    }
+}
+
 /// The fields of rollcall.yaml that a bundle can give. They are checked when the package is loaded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -165,6 +173,9 @@ pub(crate) struct PackageSettings {
     /// Whether a render may have no objects.
     #[serde(skip_serializing_if = "is_default")]
     pub allow_empty: bool,
+    /// How long the children must stay healthy before a parent is Ready, such as 30s.
+    #[serde(skip_serializing_if = "is_default")]
+    pub healthy_for: Option<String>,
     /// Health rules for the children's kinds.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Vec<OpenObject>")]

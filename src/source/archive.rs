@@ -11,6 +11,7 @@ use super::Error;
 use super::collect::{self, Collector, MAX_BYTES, MAX_FILES};
 use super::hidden::WantedHidden;
 use crate::package::Files;
+use crate::package::chart::CHART;
 
 /// Bounds what is inflated besides the files: headers, long names, padding and hidden entries.
 const MAX_INFLATED: u64 = MAX_BYTES + 2048 * MAX_FILES as u64;
@@ -43,12 +44,27 @@ pub(crate) fn unpack(bytes: &[u8]) -> Result<Files, Error> {
 }
 
 /// Like [`unpack`], and looks into the one folder that holds everything in most published archives.
-pub(super) fn unpack_download(bytes: &[u8]) -> Result<Files, Error> {
+pub(crate) fn unpack_download(bytes: &[u8]) -> Result<Files, Error> {
+    unpack(bytes).map(without_top_folder)
+}
+
+/// Like [`unpack`], and looks into the folder that `helm package` puts a chart in.
+pub(super) fn unpack_inline(bytes: &[u8]) -> Result<Files, Error> {
     let files = unpack(bytes)?;
+    let inner = without_top_folder(files.clone());
+    Ok(if inner.contains_key(CHART) { inner } else { files })
+}
+
+pub(super) fn unpack_chart(bytes: &[u8]) -> Result<Files, Error> {
+    let files = Some(unpack_download(bytes)?).filter(|files| files.contains_key(CHART));
+    files.ok_or_else(|| Error::Invalid(format!("the archive has no {CHART}; make it with `helm package`")))
+}
+
+fn without_top_folder(files: Files) -> Files {
     let top = files.keys().next().and_then(|path| path.split_once('/')).map(|(top, _)| format!("{top}/"));
     match top.filter(|top| top != "packages/" && files.keys().all(|path| path.starts_with(top))) {
-        Some(top) => Ok(files.into_iter().map(|(path, content)| (path[top.len()..].to_owned(), content)).collect()),
-        None => Ok(files),
+        Some(top) => files.into_iter().map(|(path, content)| (path[top.len()..].to_owned(), content)).collect(),
+        None => files,
     }
 }
 

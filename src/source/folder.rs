@@ -8,8 +8,8 @@ use super::Error;
 use super::bases::Bases;
 use super::collect::{self, Collector};
 use super::hidden::WantedHidden;
-use crate::package::chart::{CHART, HELMIGNORE};
-use crate::package::{Files, KUSTOMIZATIONS};
+use crate::package::chart::{CHART, HELMIGNORE, IgnoreRules};
+use crate::package::{Files, KUSTOMIZATIONS, SETTINGS};
 
 /// The package in a folder, with the bases that its kustomization has elsewhere.
 pub(crate) fn read_folder(folder: &Path) -> Result<Files, Error> {
@@ -18,7 +18,7 @@ pub(crate) fn read_folder(folder: &Path) -> Result<Files, Error> {
 
 /// No base is read from outside `root`.
 fn read_with_bases(folder: &Path, root: &Path) -> Result<Files, Error> {
-    let files = read_below(folder)?;
+    let files = read_below(folder, root)?;
     let (Ok(folder), Ok(root)) = (folder.canonicalize(), root.canonicalize()) else { return Ok(files) };
     let Some(path) = folder.strip_prefix(&root).ok().and_then(Path::to_str) else { return Ok(files) };
     let mut bases = Bases::new(path, files);
@@ -26,19 +26,28 @@ fn read_with_bases(folder: &Path, root: &Path) -> Result<Files, Error> {
         let is_base =
             |real: &PathBuf| real.starts_with(&root) && KUSTOMIZATIONS.iter().any(|it| real.join(it).is_file());
         if let Some(real) = root.join(&base).canonicalize().ok().filter(is_base) {
-            bases.add(&base, read_below(&real)?)?;
+            bases.add(&base, read_below(&real, &root)?)?;
         }
     }
     bases.finish()
 }
 
-/// Every file below a folder, but for most hidden ones. Links are followed as long as they stay inside it.
-fn read_below(folder: &Path) -> Result<Files, Error> {
+/// Every file below a folder, but for most hidden ones. Links are followed as long as they stay inside it,
+/// or for a chart inside its git work tree, if that is below `root`.
+fn read_below(folder: &Path, root: &Path) -> Result<Files, Error> {
     let read = || {
         let top = folder.canonicalize().map_err(|error| Error::Unreachable(error.to_string()))?;
         // The kubelet updates a mounted ConfigMap by swapping this link. Following it once gives one revision.
         let mounted = top.join("..data").canonicalize().ok().filter(|data| data.starts_with(&top));
         let mut walk = Walk { top: mounted.unwrap_or(top), ..Walk::default() };
+        if walk.top.join(CHART).is_file() {
+            let work_tree = walk.top.ancestors().find(|folder| folder.join(".git").exists());
+            let is_below_root = |folder: &&Path| root.canonicalize().is_ok_and(|root| folder.starts_with(root));
+            walk.work_tree = work_tree.filter(is_below_root).map(Path::to_owned);
+            // Loading the chart reports a .helmignore that cannot be read.
+            let rules = Some(walk.top.join(HELMIGNORE)).filter(|path| path.is_file()).and_then(|it| fs::read(it).ok());
+            walk.ignored = rules.and_then(|rules| IgnoreRules::parse(HELMIGNORE, &rules).ok()).unwrap_or_default();
+        }
         walk.folder(walk.top.clone(), "")?;
         let wanted = WantedHidden::of(walk.files.files());
         while let Some((path, name)) = walk.hidden.pop() {
@@ -82,6 +91,9 @@ pub(super) fn below_root(root: Option<&Path>, path: &Path) -> Result<PathBuf, Er
 #[derive(Default)]
 struct Walk {
     top: PathBuf,
+    /// Where a chart's links may lead, but for hidden files, which may hold credentials.
+    work_tree: Option<PathBuf>,
+    ignored: IgnoreRules,
     files: Collector,
     /// The folders from the top down to the one being read.
     open: Vec<PathBuf>,
@@ -113,9 +125,14 @@ impl Walk {
     }
 
     fn entry(&mut self, path: &Path, name: &str) -> Result<(), Error> {
+        let is_own = [HELMIGNORE, SETTINGS, CHART].contains(&name) || name.split('/').next() == Some("tests");
+        if !is_own && self.ignored.ignores(name, path.is_dir()) {
+            return Ok(());
+        }
         let unreadable = |error| unreadable(name, &error);
         let path = path.canonicalize().map_err(unreadable)?;
-        if !path.starts_with(&self.top) {
+        let in_work_tree = self.work_tree.as_ref().and_then(|top| path.strip_prefix(top).ok()?.to_str());
+        if !path.starts_with(&self.top) && in_work_tree.is_none_or(collect::is_hidden) {
             return Err(Error::Invalid(format!("{name:?} is a link that escapes the folder; put a copy there")));
         }
         if self.open.contains(&path) {

@@ -116,7 +116,7 @@ impl Site {
     }
 }
 
-fn condition(response: &Response) -> HeaderMap {
+pub(super) fn condition(response: &Response) -> HeaderMap {
     let headers = response.headers();
     // A file written in the second that it was served may be written again in that second.
     let settled = headers.get(LAST_MODIFIED).filter(|modified| headers.get(DATE) != Some(modified));

@@ -8,6 +8,7 @@ mod collect;
 mod credentials;
 mod folder;
 mod git;
+pub(crate) mod helm;
 mod hidden;
 mod http;
 pub(crate) mod oci;
@@ -16,7 +17,7 @@ pub(crate) mod oci;
 mod tests;
 mod web;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,8 +25,8 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::api::bundle::Source;
-use crate::package::Files;
+use crate::api::bundle::{PackageSettings, Source};
+use crate::package::{Files, SETTINGS};
 use collect::Collector;
 pub(crate) use credentials::{Credentials, Login};
 pub(crate) use folder::read_folder;
@@ -65,16 +66,44 @@ pub(crate) fn inline(source: &Source) -> Option<Result<Files, Error>> {
             let bytes = BASE64_STANDARD
                 .decode(text.split_ascii_whitespace().collect::<String>())
                 .map_err(|_| Error::Invalid("not base64; write the bundle with `rollcall pack`".to_owned()));
-            Some(bytes.and_then(|bytes| archive::unpack(&bytes)).map_err(|error| error.within("source.archive")))
+            Some(bytes.and_then(|bytes| archive::unpack_inline(&bytes)).map_err(|error| error.within("source.archive")))
         }
         Source::Directory(_) | Source::Http(_) | Source::Git(_) | Source::Oci(_) | Source::Helm(_) => None,
     }
+}
+
+/// Gives each package that has no rollcall.yaml the bundle's settings as one.
+pub(crate) fn with_settings(files: &Files, settings: Option<&PackageSettings>) -> Files {
+    let mut files = files.clone();
+    if let Some(settings) = settings {
+        let text = bytes::Bytes::from(crate::manifest::to_yaml(&serde_json::json!(settings)));
+        for folder in helm::package_folders(&files) {
+            files.entry(folder + SETTINGS).or_insert_with(|| text.clone());
+        }
+    }
+    files
+}
+
+/// Adds the subcharts that a user's own charts lack. `folder` is where the files came from, if they came from one.
+#[cfg(feature = "cli")]
+pub(crate) async fn with_subcharts(
+    files: Files,
+    folder: Option<&Path>,
+    credentials: &Credentials,
+    plain_http: bool,
+) -> Result<Files, Error> {
+    let mut cache = helm::Cache::default();
+    let mut client = helm::Client::new(&mut cache, credentials, None);
+    client.plain_http = plain_http;
+    let surroundings = folder.map_or(helm::Surroundings::Nothing, helm::Surroundings::Disk);
+    helm::Resolver::new(client, surroundings).complete_all(files).await
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub source: &'a Source,
     pub package: &'a str,
+    pub settings: Option<&'a PackageSettings>,
     /// The versions that parents ask for, since not every source can list. One that does not exist is left out.
     pub versions: &'a BTreeSet<String>,
     /// Likewise the channels.
@@ -97,6 +126,9 @@ struct Cache {
     http: http::Cache,
     git: git::Cache,
     oci: oci::Cache,
+    charts: helm::Cache,
+    /// By the folder, for subcharts that lie elsewhere in a git repository.
+    git_subcharts: BTreeMap<String, git::Cache>,
 }
 
 impl Fetcher {
@@ -113,7 +145,9 @@ impl Fetcher {
     }
 
     async fn read(&mut self, request: Request<'_>) -> Result<Files, Error> {
-        match request.source {
+        let home = helm::home(request.source);
+        let mut client = helm::Client::new(&mut self.cache.charts, request.credentials, home.as_deref());
+        let files = match request.source {
             Source::Files(_) | Source::Archive(_) => {
                 let source = request.source.clone();
                 blocking(move || inline(&source).transpose().map(Option::unwrap_or_default)).await
@@ -125,8 +159,11 @@ impl Fetcher {
             Source::Http(source) => self.cache.http.fetch(source, request).await,
             Source::Git(source) => self.cache.git.fetch(source, request).await,
             Source::Oci(source) => self.cache.oci.fetch(source, request).await,
-            Source::Helm(_) => Err(Error::Invalid("source.helm cannot be fetched by this build".to_owned())),
-        }
+            Source::Helm(source) => helm::fetch(&mut client, source, request).await,
+        }?;
+        let surroundings = helm::Surroundings::Source(request, &mut self.cache.git_subcharts);
+        let files = helm::Resolver::new(client, surroundings).complete_all(files).await?;
+        Ok(with_settings(&files, request.settings))
     }
 }
 

@@ -153,7 +153,7 @@ pub(super) fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-async fn with_idle_timeout<T>(step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Error> {
+pub(super) async fn with_idle_timeout<T>(step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Error> {
     let silent = |_| Error::Unreachable(format!("the server was silent for {} s", IDLE_TIMEOUT.as_secs()));
     tokio::time::timeout(IDLE_TIMEOUT, step).await.map_err(silent)?.map_err(explain)
 }

@@ -43,8 +43,10 @@ impl BundleScope<'_> {
             let fetch_and_sleep = async {
                 let started_at = Instant::now();
                 let result = self.fetch(bundle, &mut loader).await;
-                let interval =
-                    bundle.spec.as_ref().ok().filter(|spec| !spec.source.is_inline()).map(BundleSpec::interval);
+                // An inline source never changes, but the repository of a subchart that it lacks may come back.
+                let may_change =
+                    |spec: &&BundleSpec| !spec.source.is_inline() || matches!(result, Err(Error::Unreachable(_)));
+                let interval = bundle.spec.as_ref().ok().filter(may_change).map(BundleSpec::interval);
                 let pause = match (&result, interval) {
                     (_, None) => Duration::MAX,
                     (Err(Error::Unreachable(_)), Some(interval)) => {
@@ -114,6 +116,7 @@ impl BundleScope<'_> {
         let request = Request {
             source: &spec.source,
             package: &package,
+            settings: spec.settings.as_ref(),
             versions: &versions,
             channels: &channels,
             credentials: &self.credentials(spec).await?,

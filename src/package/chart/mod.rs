@@ -40,7 +40,7 @@ pub(super) fn version(files: &Files) -> Option<String> {
     }
 }
 
-fn read_yaml(file: &str, bytes: &[u8]) -> Result<Value, Problem> {
+pub(crate) fn read_yaml(file: &str, bytes: &[u8]) -> Result<Value, Problem> {
     let documents = manifest::yaml::read_leniently(file, manifest::text(file, bytes)?, &mut <_>::default())?;
     Ok(documents.into_iter().next().map_or(Value::Null, |document| document.value))
 }

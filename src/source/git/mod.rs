@@ -13,11 +13,14 @@ use super::hidden::WantedHidden;
 use super::{Error, Request, blocking};
 use crate::api::bundle::GitSource;
 use crate::package::Files;
+use crate::package::chart::CHART;
 use program::Git;
 use remote::{Remote, Transport};
 
 /// For a local repository: any owner will do, and no folder but the one that was checked.
 const LOCAL_SERVER: &str = "--upload-pack=git -c 'safe.directory=*' upload-pack --strict";
+
+const MAX_LINKED_FOLDERS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Cache {
@@ -118,17 +121,22 @@ async fn read_tree(git: &Git, path: &str) -> Result<Option<Files>, Error> {
     let found = text(git.run(&["cat-file", "--batch-check=%(objecttype) %(objectname)"], query.as_bytes()).await?)?;
     let Some(tree) = found.trim().strip_prefix("tree ") else { return Ok(None) };
 
-    let listing = text(git.run(&["ls-tree", "-r", "-l", "-z", tree], b"").await?)?;
+    let mut entries = list(git, tree, "").await?;
+    // Charts often link to files elsewhere in their repository, such as CRDs.
+    let is_chart = entries.iter().any(|(_, name)| name == CHART);
+    let links_from = if is_chart && !path.is_empty() { format!("FETCH_HEAD:{path}/") } else { format!("{tree}:") };
+    if is_chart {
+        entries = with_linked_folders(git, entries, &links_from).await?;
+    }
     let (mut visible, mut hidden, mut total) = (Vec::new(), Vec::new(), 0u64);
-    for (details, name) in listing.split('\0').filter_map(|entry| entry.split_once('\t')) {
-        let name = collect::relative_path(name)?;
+    for (details, name) in entries {
         match details.split_whitespace().collect::<Vec<_>>()[..] {
             ["100644" | "100755", _, id, _] if collect::is_hidden(&name) => hidden.push((name, id.to_owned())),
             _ if collect::is_hidden(&name) => {}
             [mode, "blob", id, size] => {
                 total = total.saturating_add(size.parse().unwrap_or(0));
-                // Asked for by path, a link is followed, but never out of the tree.
-                let query = if mode == "120000" { format!("{tree}:{name}") } else { id.to_owned() };
+                // Asked for by path, a link is followed, but never out of the tree that the path starts in.
+                let query = if mode == "120000" { format!("{links_from}{name}") } else { id.to_owned() };
                 visible.push((name, query));
             }
             _ => return Err(Error::Invalid(format!("{name:?} is a submodule; set a path that does not hold it"))),
@@ -141,6 +149,42 @@ async fn read_tree(git: &Git, path: &str) -> Result<Option<Files>, Error> {
     hidden.retain(|(name, _)| wanted.includes(name, false));
     read_blobs(git, hidden, &mut files).await?;
     Ok(Some(files.finish()))
+}
+
+/// Each entry below a tree: its mode, type, id and size as git prints them, and its path after `prefix`.
+async fn list(git: &Git, tree: &str, prefix: &str) -> Result<Vec<(String, String)>, Error> {
+    let listing = text(git.run(&["ls-tree", "-r", "-l", "-z", tree], b"").await?)?;
+    let entries = listing.split('\0').filter_map(|entry| entry.split_once('\t'));
+    entries
+        .map(|(details, name)| Ok((details.to_owned(), collect::relative_path(&format!("{prefix}{name}"))?)))
+        .collect()
+}
+
+/// Replaces each link to a folder by that folder's entries.
+async fn with_linked_folders(
+    git: &Git,
+    mut pending: Vec<(String, String)>,
+    links_from: &str,
+) -> Result<Vec<(String, String)>, Error> {
+    let (mut entries, mut folders) = (Vec::new(), 0);
+    while let Some((details, name)) = pending.pop() {
+        if details.starts_with("120000") && !collect::is_hidden(&name) {
+            let command = ["cat-file", "--batch-check=%(objecttype) %(objectname)", "--follow-symlinks"];
+            let target = text(git.run(&command, format!("{links_from}{name}\n").as_bytes()).await?)?;
+            if let Some(tree) = target.trim().strip_prefix("tree ") {
+                folders += 1;
+                if folders > MAX_LINKED_FOLDERS {
+                    let cause = format!("more than {MAX_LINKED_FOLDERS} links lead to folders; remove any circle");
+                    return Err(Error::Invalid(cause));
+                }
+                pending.extend(list(git, tree, &format!("{name}/")).await?);
+                collect::within_limits(entries.len() + pending.len(), 0)?;
+                continue;
+            }
+        }
+        entries.push((details, name));
+    }
+    Ok(entries)
 }
 
 /// Each blob is a file's name, and what to ask git for.

@@ -14,6 +14,8 @@ use crate::source::archive;
 pub(in crate::source) const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG_TYPE: &str = "application/vnd.rollcall.config.v1+json";
 const LAYER_TYPE: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
+/// Helm wrote the second before version 3.7.
+const CHART_LAYER_TYPES: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
 const VERSION_ANNOTATION: &str = "org.opencontainers.image.version";
 /// The configs of container images and Helm charts, whose layers look like a package's.
 const FOREIGN_CONFIGS: [&str; 3] = [
@@ -48,6 +50,12 @@ impl Manifest {
         let is_tar = |layer: &&Descriptor| layer.media_type.split(['.', '+', '/']).any(|word| word == "tar");
         let layer = self.layers.iter().find(is_tar)?;
         (!FOREIGN_CONFIGS.contains(&self.config.media_type.as_str())).then_some(&layer.digest)
+    }
+
+    /// The digest of the layer that holds a Helm chart. A signed chart has a second layer.
+    pub fn chart_layer(&self) -> Option<&str> {
+        let layer = self.layers.iter().find(|layer| CHART_LAYER_TYPES.contains(&layer.media_type.as_str()))?;
+        Some(&layer.digest)
     }
 
     pub fn version(&self) -> Option<&str> {

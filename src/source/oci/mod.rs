@@ -16,11 +16,11 @@ fn is_tag(text: &str) -> bool {
 }
 
 /// A tag cannot hold `+`, so it is written `_`, as Helm and Flux do.
-fn tag_of(version: &str) -> String {
+pub(super) fn tag_of(version: &str) -> String {
     version.replace('+', "_")
 }
 
-fn version_of(tag: &str) -> String {
+pub(super) fn version_of(tag: &str) -> String {
     tag.replace('_', "+")
 }
 

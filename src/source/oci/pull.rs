@@ -91,7 +91,9 @@ impl Pull<'_> {
         self.artifacts.retain(|digest, _| self.digests.values().flatten().any(|named| named == digest));
 
         if versions.is_empty() {
-            return Err(Error::Unreachable("no tag holds a package; publish one with `rollcall push`".to_owned()));
+            return Err(Error::Unreachable(
+                "no tag holds a package; publish one with `rollcall push`, or use source.helm for a chart".to_owned(),
+            ));
         }
         for (version, files) in versions {
             for (path, content) in files {

@@ -1,4 +1,5 @@
 mod git;
+mod helm;
 mod http;
 mod local;
 mod oci;
@@ -76,6 +77,7 @@ impl Bundle {
         sendable(self.fetcher.fetch(Request {
             source: &self.source,
             package: "web",
+            settings: None,
             versions: &versions,
             channels: &channels,
             credentials: &self.credentials,
