@@ -37,7 +37,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         let package = spec.package.as_deref().unwrap_or(name);
         let remote = || bundle.problem("this bundle does not hold its packages; give their folder with --from");
         let addon = match &args.from {
-            Some(path) => Addon::load(path, Some(package), Some(name))?,
+            Some(path) => Addon::load(path, &<_>::default(), None, Some(package), Some(name)).await?,
             None => Addon::held_by(name, &spec).context(label.clone())?.ok_or_else(remote)?,
         };
         crds.push(crd::own_kind(name, kind, addon.values_schema().context(label.clone())?));

@@ -13,6 +13,10 @@ pub(super) fn label(path: &Path) -> String {
 }
 
 pub(super) fn read_text(path: &Path) -> anyhow::Result<String> {
+    Ok(manifest::text(&label(path), &read_bytes(path)?)?.to_owned())
+}
+
+pub(super) fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
     let cannot_read = || format!("cannot read {}", label(path));
     let reader: Box<dyn Read> = if path == "-" {
         Box::new(std::io::stdin())
@@ -22,7 +26,7 @@ pub(super) fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     reader.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(cannot_read)?;
     ensure!(bytes.len() <= yaml::MAX_BYTES, "{} is larger than {} MiB; split it", label(path), yaml::MAX_BYTES >> 20);
-    Ok(manifest::text(&label(path), &bytes)?.to_owned())
+    Ok(bytes)
 }
 
 /// The objects in files, and in the manifests anywhere below folders. Finding none is an error.

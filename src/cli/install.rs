@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::observe::{Address, Catalog, Detail, Observer, Subject};
-use super::proposal::{Change, Flags, PAUSED, Proposal};
+use super::proposal::{Change, Flags, NotBuilt, PAUSED, Proposal};
 use super::show::count;
 use super::wait::{HealthyFor, NO_ANSWER, Timeout, Wait};
 use super::{Outcome, output};
@@ -17,6 +17,7 @@ use crate::api::{Condition, GROUP, READY};
 use crate::cluster::{Backoff, Cluster, Error, Resource};
 use crate::manifest::policy::OWNER;
 use crate::manifest::{Object, ObjectId, decode};
+use crate::package::helm_release;
 
 /// How long to wait for the controller to report on what was written.
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,7 +31,7 @@ const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment, after_help = EXAMPLES)]
 pub(super) struct Args {
-    /// A package, a repository, a bundle's file, a file of manifests, or -
+    /// A package, a repository, a chart, a bundle's file, a file of manifests, or -
     path: PathBuf,
     #[command(flatten)]
     timeout: Timeout,
@@ -51,15 +52,14 @@ Examples:
   rollcall install ./shop --name shop
   rollcall install ./shop --name shop -n team-a --set replicas=3
   rollcall install ./channels --name shop --channel beta --values prod.yaml
-  helm get manifest shop | rollcall install - --name shop --adopt";
+  rollcall install oci://registry.example.com/charts/web --name web -n shop
+  rollcall install web --repo https://charts.example.com --name web --from-helm";
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let healthy_for = args.healthy_for.within(args.timeout)?;
     let proposal = args.flags.propose(Some(&args.path)).await?;
     proposal.check_rights()?;
-    if proposal.spec.settings.values_from.is_empty() {
-        proposal.render(Vec::new())?;
-    }
+    let notes = check_render(&proposal).await?;
     check_replaceable(&proposal, args.force)?;
 
     let wait = Wait {
@@ -73,15 +73,58 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         output::note(&format!("{} {}", output::paint(output::BAD, "✗"), output::inert(&obstacle)));
         return Ok(Outcome::Failure);
     }
+    let closing = closing_words(&proposal, &notes);
     if args.no_wait {
+        output::print(&closing)?;
         return Ok(Outcome::Success);
     }
     let subject = Subject::Named(vec![Address::of(&proposal.parent.wanted)]);
     let detail = if proposal.spec.settings.adopt { Detail::Causes } else { Detail::Adoption };
-    wait.until_ready(Observer::new(proposal.client, subject, Catalog::default(), detail)).await
+    let outcome = wait.until_ready(Observer::new(proposal.client, subject, Catalog::default(), detail)).await?;
+    if matches!(outcome, Outcome::Success) {
+        output::print(&closing)?;
+    }
+    Ok(outcome)
 }
 
-fn check_replaceable(Proposal { bundle, parent, .. }: &Proposal, force: bool) -> anyhow::Result<()> {
+/// Fails if the values do not render. Returns the notes of the package's charts.
+async fn check_render(proposal: &Proposal) -> anyhow::Result<String> {
+    if !proposal.spec.settings.values_from.is_empty() {
+        return Ok(String::new());
+    }
+    match proposal.render().await.map_err(anyhow::Error::downcast::<NotBuilt>) {
+        Ok(rendered) => Ok(rendered.notes),
+        Err(Ok(why)) => {
+            output::warn(&format!(
+                "{why}
+Only the controller will check the values, and no notes are shown."
+            ));
+            Ok(String::new())
+        }
+        Err(Err(error)) => Err(error),
+    }
+}
+
+/// What to read once the install has succeeded.
+fn closing_words(Proposal { takeover, parent, spec, .. }: &Proposal, notes: &str) -> String {
+    match takeover {
+        Some(_) => {
+            let release = spec.settings.release_name.as_deref().unwrap_or(parent.wanted.name());
+            let own = Some(parent.wanted.namespace()).filter(|name| !name.is_empty());
+            let namespace = spec.settings.target_namespace.as_deref().or(own).unwrap_or("default");
+            format!(
+                "\nHelm still lists this release. Do not run `helm uninstall`, which would delete its objects.\n\
+                 Once {} is ready, delete only Helm's record:\n  kubectl delete secret -n {namespace} -l {}\n",
+                parent.wanted.id(),
+                helm_release::selector(release)
+            )
+        }
+        None if notes.trim().is_empty() => String::new(),
+        None => format!("\nNOTES:\n{}\n", output::inert(notes.trim_matches('\n'))),
+    }
+}
+
+fn check_replaceable(Proposal { bundle, bundle_spec, parent, .. }: &Proposal, force: bool) -> anyhow::Result<()> {
     for live in [&bundle.live, &parent.live].into_iter().flatten() {
         ensure!(!live.is_terminating(), "{} is being deleted; try again when it is gone", live.id());
         if let Some(owner) = live.annotation(OWNER).and_then(ObjectId::decode).filter(|_| !force) {
@@ -90,8 +133,12 @@ fn check_replaceable(Proposal { bundle, parent, .. }: &Proposal, force: bool) ->
     }
     let Some(live) = bundle.live.as_ref().filter(|_| changes_source(bundle)) else { return Ok(()) };
     let source = &live["spec"]["source"];
+    let is_upgrade = |present: Source| match (&present, &bundle_spec.source) {
+        (Source::Helm(old), Source::Helm(new)) => old.is_same_chart(new),
+        _ => present.is_inline(),
+    };
     ensure!(
-        force || decode::<Source>(source).is_ok_and(|source| source.is_inline()),
+        force || decode(source).is_ok_and(is_upgrade),
         "bundle {} gets its packages from a {} source, which this would replace; give another --bundle, or --force",
         live.name(),
         source.as_object().and_then(|source| source.keys().next()).map_or("remote", String::as_str),
@@ -109,10 +156,17 @@ fn changes_source(bundle: &Change) -> bool {
 }
 
 /// Writes the bundle, then the parent. Returns a message if it stopped because the controller did not load the bundle.
-async fn write_all(Proposal { cluster, bundle, parent, .. }: &Proposal) -> anyhow::Result<Option<String>> {
+async fn write_all(proposal: &Proposal) -> anyhow::Result<Option<String>> {
+    let Proposal { cluster, bundle, parent, .. } = proposal;
     let own_kind = parent.resource.kind.group != GROUP;
     if !own_kind && parent.live.is_some() {
         write(&cluster.dry_run(), parent, parent.live.as_ref()).await.with_context(|| refused(parent))?;
+    }
+    if let Some(secret) = &proposal.login {
+        ensure_namespace(cluster, secret.namespace()).await?;
+        let written = cluster.apply(&Resource::known("v1", "Secret", "secrets"), secret).await;
+        written.with_context(|| format!("cannot write {}; choose another with --secret", secret.id()))?;
+        output::print(&format!("{} written, for the controller to reach the chart\n", secret.id()))?;
     }
     // Suspend the parent while the bundle and the parent both change. Otherwise the new package would be rendered with
     // the old values, which could prune children that are still desired.
@@ -136,6 +190,9 @@ async fn write_all(Proposal { cluster, bundle, parent, .. }: &Proposal) -> anyho
 
     write(cluster, bundle, bundle.live.as_ref()).await.with_context(|| stopped(refused(bundle)))?;
     announce(bundle)?;
+    if proposal.grants_chart_values() {
+        output::note("The bundle allows chartValues: its tenants may set this chart's values, which can be code.");
+    }
     if own_kind || is_paused {
         let Some(loaded) = observed(cluster, bundle).await? else { return Ok(Some(stopped(NO_ANSWER.to_owned()))) };
         let status: BundleStatus = decode(&loaded["status"]).unwrap_or_default();
@@ -172,6 +229,12 @@ async fn write(cluster: &Cluster, change: &Change, live: Option<&Value>) -> Resu
     let Change { resource, wanted, .. } = change;
     let answer = match live.map(|live| (live, patch(wanted, live))) {
         None => cluster.create(resource, wanted).await?,
+        Some((live, Some(mut patch))) if adds_null(&live["spec"], &wanted["spec"]) => {
+            let replace = json!([{"op": "add", "path": "/spec", "value": wanted["spec"]}]);
+            let replaced = cluster.json_patch(resource, live, &replace).await?;
+            patch.map_at(&[]).remove("spec");
+            if patch == json!({}) { replaced } else { cluster.merge_patch(resource, live, &patch).await? }
+        }
         Some((live, Some(patch))) => cluster.merge_patch(resource, live, &patch).await?,
         Some((live, None)) => return Ok(live.clone()),
     };
@@ -186,6 +249,13 @@ fn patch(wanted: &Value, live: &Value) -> Option<Value> {
     }
     target["spec"] = wanted["spec"].clone();
     (target != *live).then(|| merge_patch(live, &target))
+}
+
+/// A merge patch cannot write a null, by which a parent deletes a chart's default.
+fn adds_null(from: &Value, to: &Value) -> bool {
+    let mut patched = from.clone();
+    json_patch::merge(&mut patched, &merge_patch(from, to));
+    patched != *to
 }
 
 /// The JSON merge patch that turns `from` into `to`.

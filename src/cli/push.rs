@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 
 use super::{Outcome, input, output};
 use crate::api::bundle::OciSource;
@@ -116,14 +116,11 @@ fn publication(args: &Args, files: &Files) -> anyhow::Result<Publication> {
 fn credentials(args: &Args) -> anyhow::Result<Credentials> {
     let ca = args.ca_file.as_deref().map(input::read_text).transpose()?;
     let mut credentials = Credentials { ca, ..Credentials::default() };
-    let docker =
-        std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".docker")));
     if let Some(username) = args.username.clone() {
         let password = input::read_text(Path::new("-"))?.trim_end_matches(['\r', '\n']).to_owned();
         credentials.login = Some(Login::Basic { username, password });
-    } else if let Some(config) = docker.map(|folder| folder.join("config.json")).filter(|config| config.exists()) {
-        let logins = Credentials::docker_logins(&input::read_text(&config)?);
-        credentials.registries = logins.map_err(anyhow::Error::msg).with_context(|| config.display().to_string())?;
+    } else {
+        credentials.registries = super::author::docker_logins()?;
     }
     Ok(credentials)
 }

@@ -181,6 +181,13 @@ impl Cluster {
         Raw::parse(self.write("patch", Method::PATCH, &path, "application/merge-patch+json", patch).await?)
     }
 
+    /// Unlike a merge patch, this can write a null.
+    #[cfg(feature = "cli")]
+    pub async fn json_patch(&self, resource: &Resource, object: &Value, operations: &Value) -> Result<Raw, Error> {
+        let path = resource.path(object.namespace(), object.name()) + "?";
+        Raw::parse(self.write("patch", Method::PATCH, &path, "application/json-patch+json", operations).await?)
+    }
+
     /// Replaces the status, unless the object has changed since it was read.
     pub async fn write_status(&self, resource: &Resource, object: &Value, status: Value) -> Result<Raw, Error> {
         let path = resource.path(object.namespace(), object.name()) + "/status?";

@@ -3,4 +3,4 @@
 mod guestbook;
 mod push;
 #[expect(dead_code, reason = "the library's own tests use the rest")]
-mod servers;
+pub mod servers;

@@ -25,17 +25,22 @@ Examples:
   rollcall lint ./shop
   rollcall lint ./channels --package shop")]
 pub(in crate::cli) struct Args {
-    /// A package, a repository, a bundle's file, a file of manifests, or -
+    /// A package, a repository, a chart, a bundle's file, a file of manifests, or -
     #[arg(default_value = ".")]
     path: PathBuf,
     /// Only this package of the repository
     #[arg(long, value_name = "NAME")]
     package: Option<String>,
+    /// The version of a chart on a server, or a range
+    #[arg(long)]
+    version: Option<String>,
+    #[command(flatten)]
+    remote: super::RemoteFlags,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut problems = Vec::new();
-    for addon in Addon::load_each(&args.path, args.package.as_deref())? {
+    for addon in Addon::load_each(&args.path, &args.remote, args.version.as_deref(), args.package.as_deref()).await? {
         match addon {
             Ok(addon) => problems.extend(lint(&addon).await?),
             Err(problem) => problems.push(problem.to_string()),

@@ -2,10 +2,12 @@
 
 mod addon;
 mod case;
+mod helm_values;
 mod lint;
 mod new;
 mod pack;
 mod parent;
+mod remote;
 mod render;
 mod sandbox_install;
 mod test;
@@ -13,6 +15,7 @@ mod test;
 pub(super) use addon::Addon;
 pub(super) use pack::{BundleFlags, bundle, is_dns_name};
 pub(super) use parent::{ValueFlags, read_parent};
+pub(super) use remote::{RemoteFlags, ambient_logins, docker_logins};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

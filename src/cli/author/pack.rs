@@ -7,7 +7,7 @@ use anyhow::ensure;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::Addon;
+use super::{Addon, RemoteFlags};
 use crate::api::bundle::{BundleSpec, OwnKind, Scope, Source, TenantSetting};
 use crate::api::{API_VERSION, BUNDLE};
 use crate::cli::{Outcome, output};
@@ -30,13 +30,18 @@ Examples:
   rollcall pack ./channels --name shop --api addons.example.org/v1alpha1/Shop
   kustomize build overlays/prod | rollcall pack - --name shop --tenants 'team-*'")]
 pub(in crate::cli) struct Args {
-    /// A package, a repository, a file of manifests, or - for standard input
+    /// A package, a repository, a chart, a file of manifests, or - for standard input
     path: PathBuf,
     /// The bundle's name [default: the package's]
     #[arg(long, required_if_eq("path", "-"))]
     name: Option<String>,
+    /// The version of a chart on a server, or a range to follow
+    #[arg(long)]
+    version: Option<String>,
     #[command(flatten)]
     bundle: BundleFlags,
+    #[command(flatten)]
+    remote: RemoteFlags,
 }
 
 /// What a bundle says beside its source.
@@ -48,7 +53,7 @@ pub(in crate::cli) struct BundleFlags {
     /// The namespaces that may install it; * stands for any text
     #[arg(long, value_name = "NS,...", value_delimiter = ',')]
     pub tenants: Option<Vec<String>>,
-    /// What tenants may use: patches, imageRegistry, valuesFrom, adopt
+    /// What tenants may use: patches, imageRegistry, valuesFrom, adopt, chartValues
     #[arg(long, value_name = "SETTING,...", value_delimiter = ',', value_parser = word::<TenantSetting>)]
     pub allow: Vec<TenantSetting>,
     /// A kind of its own, through which it is installed
@@ -110,7 +115,12 @@ pub(in crate::cli) fn is_dns_name(name: &str) -> bool {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
-    let addon = Addon::load(&args.path, args.bundle.package.as_deref(), args.name.as_deref())?;
+    let (version, package) = (args.version.as_deref(), args.bundle.package.as_deref());
+    let addon = Addon::load(&args.path, &args.remote, version, package, args.name.as_deref()).await?;
+    ensure!(version.is_none() || addon.remote.is_some(), "--version is only for a chart on a server");
+    if addon.remote.is_some() && args.remote.has_secrets() {
+        output::warn("the bundle holds no login or CA; put them in a Secret, and name it in source.helm.secretRef");
+    }
     let bundle = bundle(&addon, &args.bundle)?;
     let size = bundle.to_string().len();
     if size > MAX_CLIENT_SIDE {
@@ -126,12 +136,13 @@ pub(in crate::cli) fn bundle(addon: &Addon, flags: &BundleFlags) -> anyhow::Resu
     let name = &addon.name;
     ensure!(is_dns_name(name), "{name:?} cannot name a bundle; give --name, in lower-case letters, digits and dashes");
     addon.packages()?;
-    let source = source(addon)?;
     let mut spec: BundleSpec = match &addon.bundle {
         Some(spec) => spec.clone(),
-        None => decode(&json!({"source": source})).map_err(anyhow::Error::msg)?,
+        None => decode(&json!({"source": source(addon)?})).map_err(anyhow::Error::msg)?,
     };
-    spec.package = Some(addon.package_name.clone()).filter(|package| package != name);
+    if addon.remote.is_none() {
+        spec.package = Some(addon.package_name.clone()).filter(|package| package != name);
+    }
     spec.tenants.namespaces = flags.tenants.clone().or(spec.tenants.namespaces);
     if !flags.allow.is_empty() {
         spec.tenants.allow.clone_from(&flags.allow);
@@ -142,9 +153,15 @@ pub(in crate::cli) fn bundle(addon: &Addon, flags: &BundleFlags) -> anyhow::Resu
     }
     let bundle = json!({"apiVersion": API_VERSION, "kind": BUNDLE, "metadata": {"name": name}, "spec": spec});
     let size = bundle.to_string().len();
+    let way_out = match addon.is_chart() {
+        true => {
+            "publish the chart with `helm package` and `helm push`, and give its oci:// address, or --repo and its name"
+        }
+        false => "serve the package from a directory, http, git or oci source",
+    };
     ensure!(
         size <= MAX_STORED,
-        "the bundle would be {} KiB, and etcd takes about {} KiB; serve the package from a directory, http, git or oci source",
+        "the bundle would be {} KiB, and etcd takes about {} KiB; {way_out}",
         size >> 10,
         MAX_STORED >> 10
     );
@@ -152,6 +169,9 @@ pub(in crate::cli) fn bundle(addon: &Addon, flags: &BundleFlags) -> anyhow::Resu
 }
 
 fn source(addon: &Addon) -> anyhow::Result<Source> {
+    if let Some(chart) = &addon.remote {
+        return Ok(Source::Helm(chart.clone()));
+    }
     let mut files = addon.files.clone();
     files.retain(|path, bytes| !addon.repository.is_single && is_channel(path, bytes));
     for folder in addon.repository.versions.iter().map(|version| addon.folder(version)) {

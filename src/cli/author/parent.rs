@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde_json::{Map, Value, json};
 
+use super::Addon;
+use super::helm_values::{self, Form};
 use crate::api::crd::decode_strictly;
 use crate::api::parent::{ParentSpec, Settings};
 use crate::api::{API_VERSION, BUNDLE, CLUSTER_RELEASE, GROUP, RELEASE};
@@ -18,50 +20,88 @@ const MAX_KEYS: usize = 64;
 #[derive(clap::Args)]
 pub(in crate::cli) struct ValueFlags {
     /// A YAML file of values, or - for standard input; a later one wins
-    #[arg(long, value_name = "FILE")]
+    #[arg(short = 'f', long, value_name = "FILE")]
     values: Vec<PathBuf>,
-    /// One value, such as web.replicas=3 or hosts=[a,b]; wins over --values
+    /// One value, such as web.replicas=3 or hosts=[a,b]; for a chart, as in Helm
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// Like --set, and always text
     #[arg(long, value_name = "KEY=VALUE")]
     set_string: Vec<String>,
-    /// The package's version; wins over --channel
+    /// Like --set, with JSON; or one JSON object
+    #[arg(long, value_name = "KEY=JSON")]
+    set_json: Vec<String>,
+    /// Like --set, with the text of a file
+    #[arg(long, value_name = "KEY=FILE")]
+    set_file: Vec<String>,
+    /// Like --set-string, and no character in the value is special
+    #[arg(long, value_name = "KEY=VALUE")]
+    set_literal: Vec<String>,
+    /// The package's version, or a range for a remote chart; wins over --channel
     #[arg(long)]
-    version: Option<String>,
+    pub version: Option<String>,
     /// The channel to follow [default: stable]
     #[arg(long)]
     channel: Option<String>,
 }
 
 impl ValueFlags {
-    /// Lays the flags over a spec.
-    pub fn apply_to(&self, spec: &mut ParentSpec) -> anyhow::Result<()> {
+    /// Lays the flags over a spec. Whatever their order on the command line, they count in Helm's.
+    pub fn apply_to(&self, spec: &mut ParentSpec, addon: &Addon) -> anyhow::Result<()> {
+        let is_chart = addon.is_chart();
         let mut values = Value::Object(std::mem::take(&mut spec.values));
-        for path in &self.values {
-            let label = input::label(path);
-            match manifest::read_value(&label, &input::read_text(path)?)? {
-                Value::Null => {}
-                layer @ Value::Object(_) => merge(&mut values, layer),
-                _ => bail!("{label}: values must be a map, such as `replicas: 3`"),
+        for path in self.values.iter().flat_map(|given| files_in(given, is_chart)) {
+            for layer in read_layers(&path, is_chart)? {
+                ensure!(layer.is_object(), "{}: values must be a map, such as `replicas: 3`", input::label(&path));
+                merge(&mut values, layer);
             }
         }
-        for assignment in &self.set {
-            merge(&mut values, assigned(assignment, typed).context("--set")?);
-        }
-        for assignment in &self.set_string {
-            merge(&mut values, assigned(assignment, |text| Ok(text.into())).context("--set-string")?);
+        for (flag, form, given) in [
+            ("--set-json", Form::Json, &self.set_json),
+            ("--set", Form::Typed, &self.set),
+            ("--set-string", Form::Text, &self.set_string),
+            ("--set-file", Form::File, &self.set_file),
+            ("--set-literal", Form::Literal, &self.set_literal),
+        ] {
+            for assignment in given {
+                match form {
+                    Form::Typed if !is_chart => merge(&mut values, assigned(assignment, typed).context(flag)?),
+                    Form::Text if !is_chart => {
+                        merge(&mut values, assigned(assignment, |text| Ok(text.into())).context(flag)?);
+                    }
+                    _ => helm_values::assign(&mut values, assignment, form).context(flag)?,
+                }
+            }
         }
         spec.values = std::mem::take(values.map_at(&[]));
         if let Some(channel) = &self.channel {
             spec.choice.channel.clone_from(channel);
             spec.choice.version.clear();
         }
-        if let Some(version) = &self.version {
-            spec.choice.version.clone_from(version);
+        match &self.version {
+            // The range is the bundle's, and the parent follows it.
+            Some(_) if addon.remote.is_some() => spec.choice.version.clear(),
+            Some(version) => spec.choice.version.clone_from(version),
+            None => {}
         }
         Ok(())
     }
+}
+
+/// Helm takes several files in one flag, with commas between them.
+fn files_in(given: &Path, is_chart: bool) -> Vec<PathBuf> {
+    let list = given.to_str().filter(|_| is_chart && !given.exists());
+    list.map_or_else(|| vec![given.to_owned()], |list| list.split(',').map(PathBuf::from).collect())
+}
+
+/// Helm merges the documents of a file.
+fn read_layers(path: &Path, is_chart: bool) -> anyhow::Result<Vec<Value>> {
+    let (label, text) = (input::label(path), input::read_text(path)?);
+    if is_chart {
+        let documents = manifest::yaml::read_leniently(&label, &text, &mut <_>::default())?;
+        return Ok(documents.into_iter().map(|document| document.value).collect());
+    }
+    Ok(Some(manifest::read_value(&label, &text)?).filter(|layer| !layer.is_null()).into_iter().collect())
 }
 
 /// `a.b=1` as `{a: {b: 1}}`. A dot in a key is written `\.`.

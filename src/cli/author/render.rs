@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 
 use super::parent::release;
-use super::{Addon, ValueFlags, read_parent};
+use super::{Addon, RemoteFlags, ValueFlags, read_parent};
 use crate::api::parent::ParentSpec;
 use crate::api::{CLUSTER_RELEASE, GROUP, RELEASE};
 use crate::cli::{Outcome, output};
@@ -23,7 +23,7 @@ Examples:
   rollcall render ./channels --package shop --channel beta -n team-a
   rollcall render bundle.yaml --parent release.yaml -o json")]
 pub(in crate::cli) struct Args {
-    /// A package, a repository, a bundle's file, a file of manifests, or -
+    /// A package, a repository, a chart, a bundle's file, a file of manifests, or -
     path: PathBuf,
     /// The parent's name [default: the package's]
     #[arg(long)]
@@ -42,6 +42,8 @@ pub(in crate::cli) struct Args {
     /// How to print the objects; JSON is an array
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: Format,
+    #[command(flatten)]
+    remote: RemoteFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -53,8 +55,9 @@ enum Format {
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let (parent, mut spec): (_, ParentSpec) = args.parent.as_deref().map(read_parent).transpose()?.unwrap_or_default();
     let bundle_name = Some(spec.bundle.as_str()).filter(|name| !name.is_empty()).or(args.name.as_deref());
-    let addon = Addon::load(&args.path, args.package.as_deref(), bundle_name)?;
-    args.values.apply_to(&mut spec)?;
+    let version = args.values.version.as_deref().or(spec.choice.version());
+    let addon = Addon::load(&args.path, &args.remote, version, args.package.as_deref(), bundle_name).await?;
+    args.values.apply_to(&mut spec, &addon)?;
 
     let mut parent = if parent.is_null() { release(&addon.name, args.namespace.as_deref()) } else { parent };
     if let Some(name) = &args.name {

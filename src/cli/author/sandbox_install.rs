@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::case::Case;
 use super::{Addon, BundleFlags, bundle};
-use crate::api::bundle::TenantSetting::{Adopt, ImageRegistry, Patches, ValuesFrom};
+use crate::api::bundle::TenantSetting::{Adopt, ChartValues, ImageRegistry, Patches, ValuesFrom};
 use crate::api::{BUNDLE, Status, crd};
 use crate::cluster::{Cluster, Resource};
 use crate::controller::Controller;
@@ -27,7 +27,7 @@ pub(super) async fn install(
     case: &Case,
     timeout: Duration,
 ) -> anyhow::Result<Option<String>> {
-    let allow = vec![Patches, ImageRegistry, ValuesFrom, Adopt];
+    let allow = vec![Patches, ImageRegistry, ValuesFrom, Adopt, ChartValues];
     let bundle = bundle(addon, &BundleFlags { tenants: Some(vec!["*".to_owned()]), allow, ..BundleFlags::default() })?;
     let mut parent = case.parent.clone();
     parent["spec"] = serde_json::to_value(&case.spec)?;

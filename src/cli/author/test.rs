@@ -27,7 +27,7 @@ Examples:
   rollcall test ./shop --update
   rollcall test ./shop --sandbox --timeout 1m")]
 pub(in crate::cli) struct Args {
-    /// A package or a repository
+    /// A package, a repository or a chart
     #[arg(default_value = ".")]
     path: PathBuf,
     /// Only this package of the repository
@@ -41,11 +41,19 @@ pub(in crate::cli) struct Args {
     sandbox: bool,
     #[command(flatten)]
     timeout: Timeout,
+    /// The version of a chart on a server, or a range
+    #[arg(long)]
+    version: Option<String>,
+    #[command(flatten)]
+    remote: super::RemoteFlags,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let addons: Vec<Addon> =
-        Addon::load_each(&args.path, args.package.as_deref())?.into_iter().collect::<Result<_, _>>()?;
+        Addon::load_each(&args.path, &args.remote, args.version.as_deref(), args.package.as_deref())
+            .await?
+            .into_iter()
+            .collect::<Result<_, _>>()?;
     ensure!(!args.update || args.path.is_dir(), "--update needs the package's folder");
     let mut cases = Vec::new();
     for addon in &addons {

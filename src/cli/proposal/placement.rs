@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{Request, render};
-use crate::api::bundle::{BundleSpec, OwnKind, Scope};
+use super::{NotBuilt, Request, chart_values_refusal, outside};
+use crate::api::bundle::{BundleSpec, OwnKind, Scope, TenantSetting};
 use crate::api::crd::BUNDLE_ANNOTATION;
 use crate::api::parent::ParentSpec;
 use crate::api::{self, CLUSTER_RELEASE, RELEASE};
@@ -15,6 +15,7 @@ use crate::cli::observe::Catalog;
 use crate::cluster::{Cluster, Discovery, Error, Resource};
 use crate::manifest::{GroupKind, Object};
 use crate::plan::Rights;
+use crate::render::Rendered;
 
 /// Marks a parent that `install` has suspended, so that the next install resumes it if this one is interrupted.
 pub(in crate::cli) const PAUSED: &str = "rollcall.dev/paused-by-install";
@@ -22,7 +23,7 @@ pub(in crate::cli) const PAUSED: &str = "rollcall.dev/paused-by-install";
 /// What could be learnt of the parent before its bundle is known.
 pub(super) struct Found {
     pub bundle: String,
-    parent: Option<Value>,
+    pub parent: Option<Value>,
 }
 
 pub(super) struct Placement {
@@ -55,7 +56,7 @@ async fn bundle_of(cluster: &Cluster, kind: &Resource) -> Result<Option<String>,
 
 impl Request<'_> {
     /// The namespace that the user has named, if any.
-    fn given_namespace(&self) -> Option<&str> {
+    pub(super) fn given_namespace(&self) -> Option<&str> {
         let of_file = self.file.as_ref().map(|(parent, _)| parent.namespace()).filter(|name| !name.is_empty());
         self.flags.connection.namespace.as_deref().or(of_file)
     }
@@ -128,6 +129,7 @@ impl Request<'_> {
         cluster: &Cluster,
         addon: &Addon,
         bundle: &mut BundleSpec,
+        is_new_bundle: bool,
         found: Option<Found>,
     ) -> anyhow::Result<Placement> {
         let namespace = self.given_namespace().unwrap_or(cluster.default_namespace());
@@ -142,13 +144,16 @@ impl Request<'_> {
                 bail!("bundle {} has no kind {}; give it one with --api", addon.name, other.group_kind())
             }
             (None, Some(known)) => (releases(known.kind() == RELEASE), found),
-            (None, None) => (releases(self.suits_a_namespace(addon, bundle, namespace)), None),
+            (None, None) => (releases(self.suits_a_namespace(addon, bundle, is_new_bundle, namespace).await), None),
         };
         let mut place = self.place_as(resource, live, addon, namespace)?;
         if !place.resource.namespaced {
             match self.set_target_namespace(&mut place, addon, namespace)? {
                 // The cluster-scoped release of this name is a separate install, in another namespace.
-                Some(_) if bundle.api.is_none() && self.suits_a_namespace(addon, bundle, namespace) => {
+                Some(_)
+                    if bundle.api.is_none()
+                        && self.suits_a_namespace(addon, bundle, is_new_bundle, namespace).await =>
+                {
                     place = self.place_as(releases(true), None, addon, namespace)?;
                 }
                 Some(current) => bail!(
@@ -159,7 +164,7 @@ impl Request<'_> {
             }
         }
         if bundle.api.is_none() && place.live.is_none() {
-            self.add_tenant(bundle, &place);
+            self.add_tenant(addon, bundle, is_new_bundle, &place);
         }
         Ok(place)
     }
@@ -189,32 +194,49 @@ impl Request<'_> {
             spec.settings.suspend &= live.annotation(PAUSED).is_none();
             anyhow::Ok(spec)
         };
-        let spec = ParentSpec { bundle: addon.name.clone(), ..self.spec(live.as_ref().map(read).transpose()?) };
+        let spec = ParentSpec { bundle: addon.name.clone(), ..self.spec(addon, live.as_ref().map(read).transpose()?) };
         Ok(Placement { resource, parent, live, spec })
     }
 
     /// Whether a new release belongs in the namespace: the user named one, and the package can be confined to it.
-    fn suits_a_namespace(&self, addon: &Addon, bundle: &BundleSpec, namespace: &str) -> bool {
+    async fn suits_a_namespace(
+        &self,
+        addon: &Addon,
+        bundle: &BundleSpec,
+        is_new_bundle: bool,
+        namespace: &str,
+    ) -> bool {
         if self.flags.service_account.is_some() {
             return true;
         }
         let Ok(place) = self.place_as(releases(true), None, addon, namespace) else { return false };
         let (id, mut bundle) = (place.parent.id(), bundle.clone());
         let rights = Rights::of(&id, &place.spec);
-        self.add_tenant(&mut bundle, &place);
+        self.add_tenant(addon, &mut bundle, is_new_bundle, &place);
+        let allows_values = bundle.tenants.allow.contains(&TenantSetting::ChartValues);
         self.given_namespace().is_some()
             && rights.refusals(&id, &place.spec, &bundle.tenants, false).is_empty()
-            && render(addon, &place.parent, &place.spec, Vec::new()).is_ok_and(|rendered| {
-                rendered.objects.iter().all(|child| rights.check_child(&child.object.id()).is_ok())
-            })
+            && (allows_values || chart_values_refusal(addon, &place.parent, &place.spec).is_none())
+            && (self.renderer.render(addon, &place.parent, &place.spec).await)
+                .is_ok_and(|rendered| outside(&rights, &rendered).is_empty())
     }
 
     /// Adds the release's namespace to the bundle's tenants, unless the user has said who they are.
-    fn add_tenant(&self, bundle: &mut BundleSpec, Placement { parent, spec, .. }: &Placement) {
+    /// A bundle that exists is never made to allow more, since that would hold for all of its tenants.
+    fn add_tenant(&self, addon: &Addon, bundle: &mut BundleSpec, is_new_bundle: bool, place: &Placement) {
+        let Placement { parent, spec, .. } = place;
         let rights = Rights::of(&parent.id(), spec);
         let is_offered = rights.refusals(&parent.id(), &ParentSpec::default(), &bundle.tenants, false).is_empty();
         if !is_offered && self.flags.bundle.tenants.is_none() {
+            let is_only_tenant = is_new_bundle && bundle.tenants.namespaces.as_ref().is_none_or(Vec::is_empty);
             bundle.tenants.namespaces.get_or_insert_default().push(parent.namespace().to_owned());
+            let allow = &mut bundle.tenants.allow;
+            if is_only_tenant
+                && (self.takeover.is_some() || chart_values_refusal(addon, parent, spec).is_some())
+                && !allow.contains(&TenantSetting::ChartValues)
+            {
+                allow.push(TenantSetting::ChartValues);
+            }
         }
     }
 
@@ -254,12 +276,29 @@ impl Request<'_> {
             place.parent.id()
         );
         if self.file.is_none() && !place.spec.settings.create_namespace && place.spec.settings.values_from.is_empty() {
-            let rendered = render(addon, &place.parent, &place.spec, Vec::new())?;
-            let target = &rendered.namespace;
-            let namespaces = Resource::namespaces();
-            place.spec.settings.create_namespace = rendered.objects.iter().any(|it| it.object.namespace() == target)
-                && cluster.get(&namespaces, "", target).await.context("cannot look for the namespace")?.is_none();
+            place.spec.settings.create_namespace = self.lacks_namespace(cluster, &place, addon).await?;
         }
         Ok(place)
+    }
+
+    /// Whether children or hooks go to the target namespace, and it does not exist.
+    async fn lacks_namespace(&self, cluster: &Cluster, place: &Placement, addon: &Addon) -> anyhow::Result<bool> {
+        let (_, package) = addon.resolve(&place.spec.choice)?;
+        let target = place.spec.settings.target_namespace.as_deref().or(package.default_namespace.as_deref());
+        let (target, namespaces) = (target.unwrap_or("default"), Resource::namespaces());
+        let is_missing = async || {
+            let found = cluster.get(&namespaces, "", target).await;
+            found.map(|found| found.is_none()).context("cannot look for the namespace")
+        };
+        let is_used = async || {
+            let rendered = self.renderer.render(addon, &place.parent, &place.spec).await;
+            let uses = |rendered: Rendered| rendered.manifests().any(|it| it.object.namespace() == target);
+            NotBuilt::tolerate(rendered).map(|rendered| rendered.is_none_or(uses))
+        };
+        // The cheaper question comes first: a request costs more than templates do, and less than a run of `helm`.
+        match package.has_builds() {
+            true => Ok(is_missing().await? && is_used().await?),
+            false => Ok(is_used().await? && is_missing().await?),
+        }
     }
 }
