@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::cluster::Discovery;
 use crate::manifest::{self, Manifest, Object};
-use crate::plan::hook::{Hook, HookPhase};
+use crate::plan::hook::{Hook, HookPhases};
 use crate::plan::{self, Desired};
 use crate::reconcile::{HookRun, Parent};
 use crate::status::{Obstacle, Reason};
@@ -48,10 +48,10 @@ pub(crate) async fn prepare_hooks(
     manifests: &[Manifest],
     default_namespace: &str,
     run: &HookRun,
-    phases: [HookPhase; 2],
+    phases: HookPhases,
 ) -> Result<Vec<Hook>, Obstacle> {
     let mut hooks = Vec::new();
-    for phase in phases.into_iter().filter(|phase| !run.progress.is_phase_done(*phase)) {
+    for phase in phases.both().into_iter().filter(|phase| !run.progress.is_phase_done(*phase)) {
         let mut of_phase = Vec::from_iter(manifests.iter().filter(|hook| phase.includes(&hook.object)).cloned());
         of_phase.iter_mut().for_each(|hook| phase.mark(&mut hook.object, &run.id));
         let prepared = prepare(discovery, parent, of_phase, default_namespace).await?;

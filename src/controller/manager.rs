@@ -18,8 +18,8 @@ use crate::cluster::Task;
 use crate::manifest::ObjectId;
 use crate::reconcile::{Priority, Requeue};
 
-const WORKERS: usize = 16;
-/// These never take bulk work, so that slow applies in an upgrade do not hold up the rest.
+const GENERAL_WORKERS: usize = 16;
+/// More workers, which never take bulk work, so that slow applies in an upgrade do not hold up the rest.
 const PRIORITY_WORKERS: usize = 4;
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_AFTER_PANIC: Duration = Duration::from_secs(60);
@@ -45,7 +45,7 @@ pub(super) async fn run(context: Arc<Context>, shutdown: impl Future<Output = ()
 
     let (stop, stopped) = watch::channel(false);
     let retained = Arc::new(RetainedByParent::default());
-    let priorities = [Priority::Bulk; WORKERS].into_iter().chain([Priority::Change; PRIORITY_WORKERS]);
+    let priorities = [Priority::Bulk; GENERAL_WORKERS].into_iter().chain([Priority::Change; PRIORITY_WORKERS]);
     let start = |lowest| supervisor.spawn("a worker", work(context.clone(), retained.clone(), lowest, stopped.clone()));
     let workers = Vec::from_iter(priorities.map(start));
     tracing::info!("the controller is running");
@@ -79,7 +79,7 @@ async fn work(context: Arc<Context>, all: Arc<RetainedByParent>, lowest: Priorit
     }
 }
 
-/// When their timers are due, and when a broken watch recovers.
+/// Requeues parents when their timers are due, and when a broken watch recovers.
 async fn requeue_parents(context: Arc<Context>) {
     let after_recoveries = async {
         loop {

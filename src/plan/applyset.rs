@@ -36,7 +36,7 @@ impl ApplySet {
     }
 
     /// The merge patch that gives the parent its finalizer and this inventory.
-    pub fn membership(&self, parent: &Value, inventory: &Inventory) -> Value {
+    pub fn inventory_patch(&self, parent: &Value, inventory: &Inventory) -> Value {
         let mut finalizers = parent["metadata"]["finalizers"].items().to_vec();
         if !finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
             finalizers.push(FINALIZER.into());
@@ -56,8 +56,8 @@ impl ApplySet {
     }
 
     /// That patch, unless the parent needs none. A new version of Rollcall alone is not worth a write.
-    pub fn record(&self, parent: &Value, inventory: &Inventory) -> Option<Value> {
-        let patch = self.membership(parent, inventory);
+    pub fn inventory_patch_if_needed(&self, parent: &Value, inventory: &Inventory) -> Option<Value> {
+        let patch = self.inventory_patch(parent, inventory);
         let same = |key| patch.annotation(key) == parent.annotation(key);
         let recorded = patch["metadata"]["finalizers"] == parent["metadata"]["finalizers"]
             && parent.label(ID) == Some(&self.id)
@@ -111,12 +111,12 @@ mod tests {
         inventory.add(&GroupKind::new("apps", "Deployment").named("other", "web"));
         inventory.add(&GroupKind::new("", "Namespace").named("", "other"));
         let mut parent = json!({"metadata": {"finalizers": ["theirs"]}});
-        let patch = set.record(&parent, &inventory).unwrap();
+        let patch = set.inventory_patch_if_needed(&parent, &inventory).unwrap();
         json_patch::merge(&mut parent, &patch);
 
         assert_eq!(parent["metadata"]["finalizers"], json!(["theirs", FINALIZER]));
         assert_eq!(parent.annotation(KINDS), Some("Deployment.apps,Namespace"));
         assert_eq!(Inventory::of(&parent), inventory);
-        assert_eq!(set.record(&parent, &inventory), None);
+        assert_eq!(set.inventory_patch_if_needed(&parent, &inventory), None);
     }
 }

@@ -25,11 +25,9 @@ pub(crate) enum HookPhase {
 impl HookPhase {
     const ALL: [Self; 6] =
         [Self::PreInstall, Self::PostInstall, Self::PreUpgrade, Self::PostUpgrade, Self::PreDelete, Self::PostDelete];
-    pub const DELETE: [Self; 2] = [Self::PreDelete, Self::PostDelete];
 
-    /// The phases before and after the children are applied.
-    pub fn around_apply(is_upgrade: bool) -> [Self; 2] {
-        if is_upgrade { [Self::PreUpgrade, Self::PostUpgrade] } else { [Self::PreInstall, Self::PostInstall] }
+    pub fn is_for_delete(self) -> bool {
+        matches!(self, Self::PreDelete | Self::PostDelete)
     }
 
     pub fn name(self) -> &'static str {
@@ -56,6 +54,28 @@ impl HookPhase {
     pub fn of_live(live: &Value) -> Option<(&str, Self)> {
         let (run_id, phase) = live.annotation(HOOK_RUN)?.rsplit_once('/')?;
         Some((run_id, Self::ALL.into_iter().find(|known| known.name() == phase)?))
+    }
+}
+
+/// The phases on either side of applying, or of deleting, the children.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct HookPhases {
+    pub before: HookPhase,
+    pub after: HookPhase,
+}
+
+impl HookPhases {
+    pub const DELETE: Self = Self { before: HookPhase::PreDelete, after: HookPhase::PostDelete };
+
+    pub fn around_apply(is_upgrade: bool) -> Self {
+        match is_upgrade {
+            true => Self { before: HookPhase::PreUpgrade, after: HookPhase::PostUpgrade },
+            false => Self { before: HookPhase::PreInstall, after: HookPhase::PostInstall },
+        }
+    }
+
+    pub fn both(self) -> [HookPhase; 2] {
+        [self.before, self.after]
     }
 }
 

@@ -24,6 +24,7 @@ use crate::manifest::{Object, ObjectId};
 use crate::plan::cascade::{self, Cascade, Deletion};
 use crate::plan::hook::{self, DeletePolicy};
 use crate::plan::{self, Desired, Step, StepContext};
+use crate::status::Child;
 
 /// Enough for a conflict, an adoption, a cleared field and a recreation in a row.
 const MAX_WRITES: u8 = 8;
@@ -274,7 +275,7 @@ impl Attempt {
             // Every write has met a conflict. Nothing is known to be wrong, so try again shortly.
             cx.requeue.after(RETRY_AFTER_CONFLICTS, cx.now);
             child.state = ChildState::Uncertain;
-            let verdict = Verdict::new(Health::Unknown, "Changing", "changes faster than it can be applied");
+            let verdict = Verdict::new(Health::Unknown, Child::CHANGING, "changes faster than it can be applied");
             return Progress::Done(child.without_object(rules, verdict).into());
         };
         self.next = if matches!(request, Request::Apply { .. }) { Next::AwaitApply } else { Next::AwaitPatch };

@@ -10,7 +10,7 @@ use super::child::TrackedChild;
 use crate::backoff::Backoff;
 use crate::manifest::{Object, ObjectId};
 use crate::plan::PruneAction;
-use crate::plan::hook::{self, DeletePolicy, Hook, HookPhase};
+use crate::plan::hook::{self, DeletePolicy, Hook, HookPhase, HookPhases};
 
 /// The hooks of one render of a chart. It is stored with that render, so that each runs once even across a crash.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,11 +54,7 @@ impl HookProgress {
     }
 
     pub fn is_phase_done(&self, phase: HookPhase) -> bool {
-        self.phases_done.contains(&phase) || (self.finished && !HookPhase::DELETE.contains(&phase))
-    }
-
-    pub(super) fn has_started_phase(&self) -> bool {
-        !self.hooks_done.is_empty() || self.failure.is_some()
+        self.phases_done.contains(&phase) || (self.finished && !phase.is_for_delete())
     }
 
     pub(super) fn with_hook_done(&self, phase: HookPhase, id: &ObjectId) -> Self {
@@ -76,7 +72,7 @@ impl HookProgress {
 pub(super) struct HookState {
     pub run: HookRun,
     /// The two phases that are under way: around an install, an upgrade or a deletion.
-    pub phases: [HookPhase; 2],
+    pub phases: HookPhases,
     /// The hooks of those phases that may still have to run, in order.
     pending: Vec<Hook>,
     /// Every hook of the render, whatever its phases.
@@ -90,7 +86,7 @@ pub(super) struct HookState {
 }
 
 impl HookState {
-    pub fn new(run: HookRun, phases: [HookPhase; 2], mut hooks: Vec<Hook>, rendered: HashSet<ObjectId>) -> Self {
+    pub fn new(run: HookRun, phases: HookPhases, mut hooks: Vec<Hook>, rendered: HashSet<ObjectId>) -> Self {
         Hook::sort(&mut hooks);
         let mut state = Self {
             run,
@@ -126,9 +122,18 @@ impl HookState {
         self.pending.iter().find(|hook| hook.phase == phase && !is_done(hook))
     }
 
+    /// Whether any hook of this phase has been created.
+    pub fn has_started(&self, phase: HookPhase) -> bool {
+        let HookProgress { hooks_done, failure, .. } = &self.run.progress;
+        let running = self.current.iter().map(|hook| &hook.desired.digest);
+        let mut begun = running.chain(failure.iter().map(|failure| &failure.digest));
+        hooks_done.iter().any(|(done, _)| *done == phase)
+            || self.next(phase).is_some_and(|next| begun.any(|digest| *digest == next.desired.digest))
+    }
+
     /// Whether the end of this phase is the end of the install or the upgrade.
     pub fn is_last(&self, phase: HookPhase) -> bool {
-        self.phases != HookPhase::DELETE && self.pending.iter().all(|hook| hook.phase == phase)
+        self.phases != HookPhases::DELETE && self.pending.iter().all(|hook| hook.phase == phase)
     }
 }
 
@@ -145,22 +150,22 @@ pub(super) fn prune_action(
     let Some((run_id, phase)) = HookPhase::of_live(live).filter(|_| action != PruneAction::Leave) else {
         return action;
     };
-    let is_under_way = |hooks: &HookState| hooks.run.id == run_id && hooks.has_pending(phase);
-    let is_spent = DeletePolicy::Succeeded.applies_to(live);
-    let goes = match hooks {
-        Some(hooks) if is_under_way(hooks) => false,
-        // A delete hook may use what an earlier hook left.
-        Some(hooks) if is_uninstall => is_spent || hooks.pending.is_empty(),
-        None if is_uninstall => true,
-        _ => {
-            let is_rendered = hooks.is_some_and(|hooks| hooks.rendered.contains(&live.id()));
-            is_spent || (hook::runs_to_completion(&live.group_kind()) && !is_rendered)
+    // Until its phase has succeeded, whatever its policy.
+    if hooks.is_some_and(|hooks| hooks.run.id == run_id && hooks.has_pending(phase)) {
+        return PruneAction::Leave;
+    }
+    let has_succeeded_policy = DeletePolicy::Succeeded.applies_to(live);
+    let is_obsolete = match is_uninstall {
+        // Not before the delete hooks have run, which may use what an earlier hook left.
+        true => hooks.is_none_or(|hooks| hooks.pending.is_empty()),
+        false => {
+            hook::runs_to_completion(&live.group_kind()) && hooks.is_none_or(|it| !it.rendered.contains(&live.id()))
         }
     };
     match action {
-        _ if !goes => PruneAction::Leave,
+        _ if !has_succeeded_policy && !is_obsolete => PruneAction::Leave,
         // It may hold the password of a database whose claims are kept.
-        PruneAction::Delete if live.is("", "Secret") && !is_spent => PruneAction::Release,
+        PruneAction::Delete if live.is("", "Secret") && !has_succeeded_policy => PruneAction::Release,
         action => action,
     }
 }

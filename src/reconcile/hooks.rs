@@ -10,6 +10,7 @@ use super::refusal::RefusalCause;
 use super::removal::{PruneCandidate, Removal};
 use super::request::{Context, ErrorKind, Request, Response, Round, Ticket};
 use super::state::{ParentState, Render};
+use crate::api::parent::DeletionPolicy;
 use crate::health::{Health, Verdict};
 use crate::manifest::Object;
 use crate::plan::hook::{self, DeletePolicy, HookPhase};
@@ -138,7 +139,7 @@ impl HookRunner {
         let (Desired { api_version, id, digest, .. }, child) = (&hook.desired, &mut outcome.child);
         if !child.applied {
             let error = match hook.refusal().map(|refusal| &refusal.cause) {
-                Some(RefusalCause::Write(error)) if HookPhase::DELETE.contains(&self.phase) => Some(&error.kind),
+                Some(RefusalCause::Write(error)) if self.phase.is_for_delete() => Some(&error.kind),
                 _ => None,
             };
             return match error {
@@ -159,7 +160,7 @@ impl HookRunner {
         match child.verdict.health {
             Health::Current if !is_running_pod => return Step::Save(hooks.run.progress.with_hook_done(self.phase, id)),
             Health::Current => child.verdict = Verdict::new(Health::InProgress, "Running", "is still running"),
-            // Its cause goes with it, so that is awaited, and stored, before the hook is deleted.
+            // Deleting the Job deletes its pods, so wait for their failure message and save it first.
             Health::Failed
                 if DeletePolicy::Failed.applies_to(&hook.desired.object()) && !cx.live.pod_report(id).is_pending =>
             {
@@ -190,7 +191,7 @@ impl HookRunner {
             let action = plan::prune_action(&live.object, &cx.parent.set).filter(|_| !live.object.is_terminating())?;
             Some(PruneCandidate::new(live, action))
         });
-        Step::DeleteFailed(Removal::new(Vec::from_iter(candidate), false, state, cx))
+        Step::DeleteFailed(Removal::new(Vec::from_iter(candidate), DeletionPolicy::Delete, state, cx))
     }
 
     fn skip_phase(&self, hooks: &HookState, cx: &Context<'_>) -> Step {

@@ -1,5 +1,13 @@
 //! Installs or upgrades a render: records the inventory, applies the waves, and prunes what is no longer desired.
-//! A chart's hooks run before and after that.
+//!
+//! ```text
+//! RecordInventory --> Apply --> all is applied --> Prune --> Done
+//!                     ^   |                        ^   |
+//!                     |   v                        |   v
+//!                  HooksBefore                   HooksAfter        only for a chart with hooks still to run
+//! ```
+//!
+//! Any step that has to wait, for a wave, a hold or a hook, ends the reconcile.
 
 use std::time::Duration;
 
@@ -10,10 +18,13 @@ use super::converge::Gate;
 use super::hooks::HookRunner;
 use super::prune::{self, Prune};
 use super::removal::Removal;
-use super::request::{Context, PARENT, Request, Response, Round, Ticket};
+use super::request::{Context, Outcome, PARENT, Request, Response, Round, Ticket};
 use super::state::ParentState;
 use super::timing::Priority;
 use super::waves::{self, Waves};
+use crate::api::parent::DeletionPolicy;
+use crate::health::{Health, Verdict};
+use crate::manifest::ObjectId;
 use crate::plan::PruneAction;
 use crate::plan::hook::HookPhase;
 use crate::status::{Child, Observation, Obstacle, Reason};
@@ -56,7 +67,7 @@ pub(super) struct Install {
     /// The desired children, and any hook that is running.
     applied: Observation,
     /// The former children that are still there.
-    pruned: Observation,
+    unpruned: Observation,
 }
 
 impl Install {
@@ -66,8 +77,8 @@ impl Install {
             Some(hold) if hold.obstacle.reason == Reason::Suspended => Gate::Suspended,
             Some(_) => Gate::RepairsOnly,
         };
-        let (applied, pruned) = <_>::default();
-        Self { gate, is_dry_run, hold, is_held: false, step: Step::RecordInventory, applied, pruned }
+        let (applied, unpruned) = <_>::default();
+        Self { gate, is_dry_run, hold, is_held: false, step: Step::RecordInventory, applied, unpruned }
     }
 
     pub fn schedule(&mut self, state: &mut ParentState, cx: &mut Context<'_>) -> Round {
@@ -106,7 +117,7 @@ impl Install {
             Step::RecordInventory => {
                 state.restore_health();
                 // Before the first child, so that a crash leaks nothing.
-                patch = cx.parent.set.record(&cx.parent.object, state.extend_inventory());
+                patch = cx.parent.set.inventory_patch_if_needed(&cx.parent.object, state.extend_inventory());
                 self.start_apply(state)
             }
             Step::Apply(mut waves) => self.after_apply(waves.take_outcomes(&mut state.children), state, cx),
@@ -119,11 +130,11 @@ impl Install {
                 self.hooks_after(state, cx).map_or(Step::Done, |phase| Step::HooksAfter(HookRunner::new(phase)))
             }
             Step::HooksAfter(runner) => match runner.finish(&mut self.applied) {
-                true => Step::Prune(Prune::new(false)),
+                true => Step::Prune(Prune::new(DeletionPolicy::Delete)),
                 false => Step::Done,
             },
             Step::RemoveUnreachableWebhooks(removal) => {
-                self.pruned.children = removal.remaining;
+                self.unpruned.children = removal.remaining;
                 Step::Done
             }
             Step::Done => Step::Done,
@@ -131,15 +142,15 @@ impl Install {
         patch
     }
 
-    /// The phase before (0) or after (1) the children, if it has hooks still to run.
-    fn pending_phase(&self, state: &ParentState, index: usize) -> Option<HookPhase> {
+    /// The phase before the children, if it has hooks still to run.
+    fn hooks_before(&self, state: &ParentState) -> Option<HookPhase> {
         let hooks = state.hooks.as_ref().filter(|_| !self.is_dry_run)?;
-        Some(hooks.phases[index]).filter(|phase| hooks.has_pending(*phase))
+        Some(hooks.phases.before).filter(|phase| hooks.has_pending(*phase))
     }
 
     fn start_apply(&mut self, state: &ParentState) -> Step {
         self.applied = Observation::default();
-        Step::Apply(Waves::new(self.gate, !self.is_dry_run, self.pending_phase(state, 0)))
+        Step::Apply(Waves::new(self.gate, !self.is_dry_run, self.hooks_before(state)))
     }
 
     fn after_apply(&mut self, outcomes: Vec<ChildOutcome>, state: &mut ParentState, cx: &Context<'_>) -> Step {
@@ -150,61 +161,78 @@ impl Install {
         outcomes.into_iter().for_each(|outcome| outcome.add_to(&mut self.applied));
 
         let is_open = self.gate == Gate::Open;
-        match self.pending_phase(state, 0) {
-            Some(phase) if is_open && may_start_hooks => return Step::HooksBefore(HookRunner::new(phase)),
-            None if self.is_dry_run || (is_open && is_all_applied) => return Step::Prune(Prune::new(false)),
-            _ => {}
+        match self.hooks_before(state) {
+            Some(phase) if is_open && may_start_hooks => Step::HooksBefore(HookRunner::new(phase)),
+            None if self.is_dry_run || (is_open && is_all_applied) => Step::Prune(Prune::new(DeletionPolicy::Delete)),
+            _ => self.postpone_prune(state, cx),
         }
+    }
+
+    /// Nothing is pruned before all is applied, except a former webhook that is what keeps it from being applied.
+    fn postpone_prune(&mut self, state: &mut ParentState, cx: &Context<'_>) -> Step {
         let mut candidates = prune::cached_candidates(state, cx);
         self.is_held |= candidates.iter().any(|candidate| candidate.action != PruneAction::Leave);
-        // Only a former webhook that nothing answers goes early: it would keep the render from ever being applied.
-        candidates
-            .retain(|candidate| is_open && waves::is_unreachable_webhook(&candidate.live.object, &state.children));
-        Step::RemoveUnreachableWebhooks(Removal::new(candidates, false, state, cx))
+        candidates.retain(|candidate| waves::is_unreachable_webhook(&candidate.live.object, &state.children));
+        if candidates.is_empty() || self.gate != Gate::Open {
+            return Step::Done;
+        }
+        Step::RemoveUnreachableWebhooks(Removal::new(candidates, DeletionPolicy::Delete, state, cx))
     }
 
     /// Notes what is left. If nothing is, returns the patch that takes the kinds without objects out of the inventory.
     fn after_prune(&mut self, prune: Prune, state: &mut ParentState, cx: &mut Context<'_>) -> Option<Value> {
-        self.pruned = Observation::default();
+        self.unpruned = Observation::default();
         if prune.remaining.iter().any(Child::was_refused) || !prune.unknown.is_empty() {
-            self.pruned.obstacles.push(Obstacle::with_messages(Reason::ApplyFailed, prune.report_unknown(state, cx)));
+            self.unpruned.obstacles.push(Obstacle::with_messages(Reason::ApplyFailed, prune.report_unknown(state, cx)));
         }
-        self.pruned.children = prune.remaining;
-        if !self.pruned.children.is_empty() || !prune.unknown.is_empty() || prune.inventory == state.inventory {
+        self.unpruned.children = prune.remaining;
+        if !self.unpruned.children.is_empty() || !prune.unknown.is_empty() || prune.inventory == state.inventory {
             return None;
         }
         state.inventory = prune.inventory;
-        Some(cx.parent.set.membership(&cx.parent.object, &state.inventory))
+        Some(cx.parent.set.inventory_patch(&cx.parent.object, &state.inventory))
     }
 
     /// The phase after the children, if it is to run now.
     ///
     /// Some of these hooks need the workloads to be ready, and some workloads need these hooks. So they wait for
     /// health, but not for ever.
-    fn hooks_after(&self, state: &mut ParentState, cx: &mut Context<'_>) -> Option<HookPhase> {
-        let (phase, hooks) = self.pending_phase(state, 1).zip(state.hooks.as_mut())?;
-        let start_at = *hooks.applied_since.get_or_insert(cx.now.instant) + HEALTH_WAIT_BEFORE_HOOKS;
-        let has_started = hooks.current.is_some() || hooks.run.progress.has_started_phase();
-        if has_started || cx.now.instant >= start_at || self.applied.children.iter().all(Child::is_current) {
-            return Some(phase);
-        }
+    fn hooks_after(&mut self, state: &mut ParentState, cx: &mut Context<'_>) -> Option<HookPhase> {
+        let hooks = state.hooks.as_mut().filter(|hooks| !self.is_dry_run && hooks.has_pending(hooks.phases.after))?;
+        let (phase, start_at) =
+            (hooks.phases.after, *hooks.applied_since.get_or_insert(cx.now.instant) + HEALTH_WAIT_BEFORE_HOOKS);
+        let is_settled = self.applied.children.iter().all(Child::is_current) && self.unpruned.children.is_empty();
+        let must_wait = !is_settled && cx.now.instant < start_at && !hooks.has_started(phase);
+        let Some(next) = hooks.next(phase).filter(|_| must_wait) else { return Some(phase) };
+
         cx.requeue.at(start_at, Priority::Change);
+        // In the status, so that not even a controller without the render takes the children's health for the end.
+        let (ObjectId { kind, namespace, name }, api_version) = (&next.desired.id, &next.desired.api_version);
+        let verdict = Verdict::new(
+            Health::NotFound,
+            Child::WAITING,
+            format!("{} hook: waits for the other children", phase.name()),
+        );
+        self.applied.children.push(Child {
+            verdict,
+            waiting: true,
+            ..Child::missing(api_version, &kind.kind, namespace, name)
+        });
         None
     }
 
-    /// None if the status should wait a moment for a transient hold to end.
-    pub fn finish(mut self, state: &mut ParentState, cx: &mut Context<'_>) -> Option<Observation> {
+    pub fn finish(mut self, state: &mut ParentState, cx: &mut Context<'_>) -> Outcome {
         // A hold that delayed nothing is not reported: a parent with nothing to change stays Ready.
         let hold = self.hold.filter(|_| self.is_held);
         let is_transient = hold.as_ref().is_some_and(|hold| hold.is_transient);
         if state.dependency_wait.continues_if(is_transient, cx.parent.status.healthy, cx.now) {
-            return None;
+            return Outcome::Postponed;
         }
         if is_transient {
             cx.requeue.with_backoff(&mut state.backoff, cx.now);
         }
-        self.applied.children.append(&mut self.pruned.children);
-        self.applied.obstacles.extend(self.pruned.obstacles.into_iter().chain(hold.map(|hold| hold.obstacle)));
-        Some(self.applied)
+        self.applied.children.append(&mut self.unpruned.children);
+        self.applied.obstacles.extend(self.unpruned.obstacles.into_iter().chain(hold.map(|hold| hold.obstacle)));
+        Outcome::Observed(self.applied)
     }
 }

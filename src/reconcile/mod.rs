@@ -15,7 +15,8 @@
 //! Guarantees, which the simulation checks:
 //!
 //! - A change is written only when every lower wave is Current and every dependency is Ready. A repair does not wait.
-//! - Nothing is pruned before all that is desired is applied. Nothing foreign or kept is deleted, even by a cascade.
+//! - Nothing is pruned before all that is desired is applied. Nothing foreign or kept is deleted.
+//! - Nor is anything kept deleted by a cascade, provided that the controller may list claims.
 //! - A `ParentState` can be dropped at any moment. A new one, made from the parent and its children, is as safe.
 //!
 //! It assumes that the caller caches the answer to each request before recording it, so that [`LiveObjects`] is never
@@ -52,9 +53,9 @@ pub(crate) use parent::{Parent, child_counts, status_of};
 pub(crate) use publish::{Publish, Publisher};
 pub(crate) use refusal::RefusalCause;
 pub(crate) use request::{
-    ApplyReason, DeleteReason, ErrorKind, HealthFacts, Live, LiveObjects, PatchReason, PodReport, Reply, Request,
-    RequestError, Response, UnknownKind,
+    ApplyReason, DeleteReason, ErrorKind, HealthFacts, Live, LiveObjects, Outcome, PatchReason, PodReport, Reply,
+    Request, RequestError, Response, UnknownKind,
 };
-pub(crate) use scheduler::{Goal, Outcome, Scheduler};
+pub(crate) use scheduler::{Goal, Scheduler};
 pub(crate) use state::{ParentState, RenderInputs};
 pub(crate) use timing::{BriefWait, Now, POLL_INTERVAL, Priority, Requeue, Retry};

@@ -27,14 +27,14 @@ pub(super) struct Observe {
     fallback_rules: HealthRules,
     step: Step,
     /// The children in the stored status.
-    recorded: HashMap<ObjectId, ChildStatus>,
+    in_status: HashMap<ObjectId, ChildStatus>,
     live: Vec<(Live, HealthFacts)>,
 }
 
 impl Observe {
     pub fn new(obstacle: Option<Obstacle>, judge: Judge) -> Self {
         let fallback_rules = HealthRules { judge, ..HealthRules::default() };
-        Self { obstacle, fallback_rules, step: Step::ReadFacts, recorded: HashMap::new(), live: Vec::new() }
+        Self { obstacle, fallback_rules, step: Step::ReadFacts, in_status: HashMap::new(), live: Vec::new() }
     }
 
     pub fn schedule(&mut self, state: &mut ParentState, cx: &mut Context<'_>) -> Round {
@@ -58,11 +58,11 @@ impl Observe {
 
     fn find_children(&mut self, state: &ParentState, cx: &Context<'_>) -> Round {
         self.step = Step::Judge;
-        self.recorded = cx.parent.status.children.iter().map(|child| (child.id(), child.clone())).collect();
+        self.in_status = cx.parent.status.children.iter().map(|child| (child.id(), child.clone())).collect();
         let is_child = |live: &Live| match plan::prune_action(&live.object, &cx.parent.set) {
             // Ignored objects and finished hooks stay in the cluster without being children.
             Some(action) if action == PruneAction::Leave || is_hook(live) => {
-                self.recorded.contains_key(&live.object.id())
+                self.in_status.contains_key(&live.object.id())
             }
             action => action.is_some() && is_in_inventory(&live.object, state, cx),
         };
@@ -73,7 +73,7 @@ impl Observe {
         let mut round = Round::from_iter(facts);
         // `kubectl replace` wipes the finalizer and the inventory, and a deletion would then leave the children behind.
         if !self.live.is_empty() && !cx.parent.object.is_terminating() {
-            let patch = cx.parent.set.record(&cx.parent.object, &state.inventory);
+            let patch = cx.parent.set.inventory_patch_if_needed(&cx.parent.object, &state.inventory);
             round.extend(patch.map(|patch| (PARENT, Request::PatchParent(patch))));
         }
         round
@@ -91,7 +91,7 @@ impl Observe {
         for (at, (live, facts)) in self.live.iter().enumerate() {
             let id = live.object.id();
             // More hooks may follow one that was running, so its end does not make the parent Ready.
-            let applied = self.obstacle.is_none() && !is_hook(live) && self.recorded.get(&id).is_none_or(was_applied);
+            let applied = self.obstacle.is_none() && !is_hook(live) && self.in_status.get(&id).is_none_or(was_applied);
             let mut health: HealthCache = earlier.remove(&id).unwrap_or_default();
             round.extend(health.update(live, applied, facts, rules, cx).map(|request| (at, request)));
             state.unrendered.insert(id, health);
@@ -103,13 +103,13 @@ impl Observe {
         let mut children = Vec::new();
         for id in self.live.iter().map(|(live, _)| live.object.id()) {
             let Some(mut child) = state.unrendered.get_mut(&id).and_then(|health| health.report(cx)) else { continue };
-            if let Some(old) = self.recorded.remove(&id).filter(|old| self.obstacle.is_none() && !was_applied(old)) {
+            if let Some(old) = self.in_status.remove(&id).filter(|old| self.obstacle.is_none() && !was_applied(old)) {
                 (child.verdict, child.waiting) = (Verdict::new(old.health, &old.reason, &old.message), true);
             }
             children.push(child);
         }
         // The status can be forged, so what it lists is never read to be reported: it is only said to be missing.
-        for (id, old) in self.recorded {
+        for (id, old) in self.in_status {
             let mut child = Child::missing(&old.api_version, &old.kind, &old.namespace, &old.name);
             if old.reason == Child::SHARED {
                 (child.verdict, child.applied) =
@@ -143,5 +143,5 @@ fn is_hook(live: &Live) -> bool {
 }
 
 fn was_applied(child: &ChildStatus) -> bool {
-    child.reason != Child::WAITING && child.health != Health::NotFound
+    ![Child::WAITING, Child::CHANGING].contains(&child.reason.as_str()) && child.health != Health::NotFound
 }

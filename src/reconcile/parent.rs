@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::api::Status;
-use crate::api::parent::ParentSpec;
+use crate::api::parent::{DeletionPolicy, ParentSpec};
+use crate::api::{FINALIZER, Status};
 use crate::manifest::{Object, ObjectId, policy};
 use crate::plan::{ApplySet, Inventory, PART_OF, Rights, Shard};
+
+/// Records `--cascade=orphan`, of which the garbage collector leaves no trace.
+const ORPHANING: &str = "rollcall.dev/orphaning";
 
 pub(crate) struct Parent {
     pub object: Value,
@@ -33,6 +36,20 @@ impl Parent {
 
     pub fn generation(&self) -> i64 {
         self.object.generation().unwrap_or_default()
+    }
+
+    pub fn finalizers(&self) -> impl Iterator<Item = &str> {
+        self.object["metadata"]["finalizers"].items().iter().filter_map(Value::as_str)
+    }
+
+    pub fn deletion_policy(&self) -> DeletionPolicy {
+        self.object.annotation(ORPHANING).map_or(self.spec.settings.deletion_policy, |_| DeletionPolicy::Orphan)
+    }
+
+    /// The patch that makes `--cascade=orphan` outlast a restart, unless it is not needed.
+    pub fn orphaning_patch(&self) -> Option<Value> {
+        let is_needed = self.object.annotation(ORPHANING).is_none() && self.finalizers().any(|it| it == FINALIZER);
+        is_needed.then(|| json!({"metadata": {"annotations": {ORPHANING: "true"}}}))
     }
 
     /// Where it is recorded to have children. The status counts too, as `kubectl replace` wipes annotations.

@@ -13,6 +13,7 @@ use super::hook_state;
 use super::removal::{PruneCandidate, Removal};
 use super::request::{Context, Live, Request, Response, Round, Ticket, UnknownKind};
 use super::state::ParentState;
+use crate::api::parent::DeletionPolicy;
 use crate::manifest::{GroupKind, Object, ObjectId};
 use crate::plan::{self, Inventory, PruneAction};
 use crate::status::Child;
@@ -22,8 +23,8 @@ const UNWATCHED_POLL: Duration = Duration::from_secs(2);
 
 enum Step {
     Start,
-    /// Reading these dropped children, which the cache lacks.
-    ReadDropped(Vec<ObjectId>),
+    /// Reading these former children, which the cache lacks.
+    ReadUncached(Vec<ObjectId>),
     RemoveFound(Removal),
     /// Listing these kinds.
     List(Vec<GroupKind>),
@@ -32,7 +33,7 @@ enum Step {
 }
 
 pub(super) struct Prune {
-    orphan: bool,
+    policy: DeletionPolicy,
     step: Step,
     found: Vec<PruneCandidate>,
     /// Where children will still be afterwards.
@@ -44,9 +45,9 @@ pub(super) struct Prune {
 }
 
 impl Prune {
-    pub fn new(orphan: bool) -> Self {
+    pub fn new(policy: DeletionPolicy) -> Self {
         Self {
-            orphan,
+            policy,
             step: Step::Start,
             found: Vec::new(),
             inventory: Inventory::default(),
@@ -60,18 +61,18 @@ impl Prune {
         loop {
             let round = match &mut self.step {
                 Step::Start => self.start(state, cx),
-                Step::ReadDropped(_) => {
+                Step::ReadUncached(_) => {
                     let found = std::mem::take(&mut self.found);
                     let ids: HashSet<ObjectId> = found.iter().map(|candidate| candidate.live.object.id()).collect();
                     state.failed_removals.retain(|id, _| ids.contains(id));
                     let ignored = found.iter().filter(|candidate| candidate.action == PruneAction::Leave);
                     ignored.for_each(|candidate| self.inventory.add(&candidate.live.object.id()));
-                    self.step = Step::RemoveFound(Removal::new(found, self.orphan, state, cx));
+                    self.step = Step::RemoveFound(Removal::new(found, self.policy, state, cx));
                     continue;
                 }
                 Step::List(_) => {
                     let found = std::mem::take(&mut self.found);
-                    self.step = Step::RemoveListed(Removal::new(found, self.orphan, state, cx));
+                    self.step = Step::RemoveListed(Removal::new(found, self.policy, state, cx));
                     continue;
                 }
                 Step::RemoveFound(removal) | Step::RemoveListed(removal) => match removal.schedule(state, cx) {
@@ -95,13 +96,13 @@ impl Prune {
         self.found = cached_candidates(state, cx);
         let (watched, unknown) = (cx.live.watched_kinds(), &self.unknown);
         // A kind that is no longer served has no objects.
-        state.dropped.retain(|id| watched.contains(&id.kind) || unknown.iter().any(|it| it.kind == id.kind));
+        state.to_prune.retain(|id| watched.contains(&id.kind) || unknown.iter().any(|it| it.kind == id.kind));
         let cached: HashSet<ObjectId> = self.found.iter().map(|candidate| candidate.live.object.id()).collect();
         let is_readable = |id: &ObjectId| watched.contains(&id.kind) && cx.parent.check_reach(id).is_ok();
         let uncached =
-            Vec::from_iter(state.dropped.iter().filter(|id| !cached.contains(id) && is_readable(id)).cloned());
+            Vec::from_iter(state.to_prune.iter().filter(|id| !cached.contains(id) && is_readable(id)).cloned());
         let round = uncached.iter().cloned().map(Request::GetAsController).enumerate().collect();
-        self.step = Step::ReadDropped(uncached);
+        self.step = Step::ReadUncached(uncached);
         round
     }
 
@@ -128,13 +129,13 @@ impl Prune {
             (Step::RemoveFound(removal) | Step::RemoveListed(removal), response) => {
                 removal.record(state, ticket, response, cx);
             }
-            (Step::ReadDropped(ids), Ok(reply)) => {
+            (Step::ReadUncached(ids), Ok(reply)) => {
                 let candidate = reply.into_object().and_then(|live| {
                     let action = plan::prune_action_of_recorded(&live.object, &cx.parent.set)?;
                     candidate(live, action, state, cx)
                 });
                 if candidate.is_none() {
-                    state.dropped.remove(&ids[ticket]);
+                    state.to_prune.remove(&ids[ticket]);
                 }
                 self.found.extend(candidate);
             }
@@ -143,7 +144,7 @@ impl Prune {
                     reply.into_objects().into_iter().map(|object| Live { object: Arc::new(object), serial: None });
                 self.found.extend(listed.filter_map(|live| marked_candidate(live, state, cx)));
             }
-            (Step::ReadDropped(ids), Err(error)) => {
+            (Step::ReadUncached(ids), Err(error)) => {
                 self.unknown.push(UnknownKind { kind: ids[ticket].kind.clone(), error: error.to_string() });
             }
             (Step::List(kinds), Err(error)) => {
@@ -175,7 +176,7 @@ pub(super) fn cached_candidates(state: &mut ParentState, cx: &Context<'_>) -> Ve
     // Remembered by name, in case one loses its label before its turn comes.
     let pending = candidates.iter().filter(|candidate| candidate.action != PruneAction::Leave);
     let pending = pending.filter(|candidate| !candidate.live.object.is_terminating());
-    state.dropped.extend(pending.map(|candidate| candidate.live.object.id()));
+    state.to_prune.extend(pending.map(|candidate| candidate.live.object.id()));
     candidates
 }
 

@@ -1,4 +1,4 @@
-//! Deletes or releases former children, in order. Each step waits until the objects of the one before have gone.
+//! Deletes or releases former children, in order. Each batch waits until the objects of the one before have gone.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use super::request::{
 };
 use super::state::{FailedRemoval, ParentState};
 use super::timing::{Priority, Retry};
+use crate::api::parent::DeletionPolicy;
 use crate::backoff::TRANSIENT;
 use crate::health::{Health, Verdict};
 use crate::manifest::{Object, ObjectId};
@@ -47,12 +48,12 @@ impl PruneCandidate {
     }
 }
 
-/// How far one candidate of the present step has got.
+/// How far one candidate of the present batch has got.
 enum Progress {
     Due,
-    /// The account may not remove it. That is no obstacle if it has gone already.
+    /// The request was forbidden. That does not matter if the object has gone already.
     CheckExists(RequestError),
-    /// Nor is it if the account has gone, and will never get the right.
+    /// The request was forbidden. If the parent's ServiceAccount has gone, the child is orphaned.
     CheckAccount(RequestError),
     Done,
 }
@@ -61,7 +62,7 @@ pub(super) struct Removal {
     /// Under `Orphan`, everything is released and nothing waits.
     orphan: bool,
     queue: VecDeque<PruneCandidate>,
-    step: Vec<(PruneCandidate, Progress)>,
+    batch: Vec<(PruneCandidate, Progress)>,
     is_cascade_checked: bool,
     /// The uids of all candidates.
     siblings: HashSet<String>,
@@ -72,7 +73,13 @@ pub(super) struct Removal {
 }
 
 impl Removal {
-    pub fn new(mut candidates: Vec<PruneCandidate>, orphan: bool, state: &ParentState, cx: &Context<'_>) -> Self {
+    pub fn new(
+        mut candidates: Vec<PruneCandidate>,
+        policy: DeletionPolicy,
+        state: &ParentState,
+        cx: &Context<'_>,
+    ) -> Self {
+        let orphan = policy == DeletionPolicy::Orphan;
         let mut staying = Vec::new();
         if !candidates.is_empty() {
             // The parent too: its namespace would wait for its finalizer, and it for its namespace.
@@ -89,7 +96,7 @@ impl Removal {
             orphan,
             siblings: candidates.iter().map(|candidate| candidate.live.object.meta("uid").to_owned()).collect(),
             queue: candidates.into(),
-            step: Vec::new(),
+            batch: Vec::new(),
             is_cascade_checked: false,
             staying,
             remaining: Vec::new(),
@@ -100,7 +107,7 @@ impl Removal {
     pub fn schedule(&mut self, state: &mut ParentState, cx: &mut Context<'_>) -> Round {
         loop {
             let requests =
-                self.step.iter().enumerate().filter_map(|(at, entry)| Some((at, self.request(entry, state)?)));
+                self.batch.iter().enumerate().filter_map(|(at, entry)| Some((at, self.request(entry, state)?)));
             let round = Round::from_iter(requests);
             let Some(order) = self.queue.front().map(PruneCandidate::order).filter(|_| round.is_empty()) else {
                 return round;
@@ -121,7 +128,7 @@ impl Removal {
                     .flat_map(|candidate| cascade::search_scopes(&candidate.live.object, &state.inventory.namespaces));
                 return vec![(CASCADE_CHECK, Request::ListWithOwners(BTreeSet::from_iter(scopes)))];
             }
-            self.step.clear();
+            self.batch.clear();
             for candidate in Vec::from_iter(self.queue.drain(..length)) {
                 let live = &*candidate.live.object;
                 if candidate.action == PruneAction::Delete && live.is_terminating() {
@@ -129,7 +136,7 @@ impl Removal {
                 } else if let Some(failed) = state.failed_removals.get(&live.id()).filter(|_| !is_due(&candidate)) {
                     self.remaining.push(report_failure(live, failed, cx));
                 } else {
-                    self.step.push((candidate, Progress::Due));
+                    self.batch.push((candidate, Progress::Due));
                 }
             }
         }
@@ -157,7 +164,7 @@ impl Removal {
         if ticket == CASCADE_CHECK {
             return self.after_cascade_check(state, response, cx);
         }
-        let Some((candidate, progress)) = self.step.get_mut(ticket) else { return };
+        let Some((candidate, progress)) = self.batch.get_mut(ticket) else { return };
         let (live, is_release) = (&*candidate.live.object, candidate.action == PruneAction::Release);
         let is_uninstall = cx.parent.object.is_terminating();
         let abandon = || {
@@ -179,7 +186,7 @@ impl Removal {
                 ErrorKind::Conflict => {
                     // It has changed, maybe into something that must stay. The watch will say.
                     cx.requeue.after(RETRY_AFTER_CONFLICT, cx.now);
-                    let verdict = Verdict::new(Health::Unknown, "Changing", "changed while it was being deleted");
+                    let verdict = Verdict::new(Health::Unknown, Child::CHANGING, "changed while it was being deleted");
                     return self.remaining.push(unremoved(live, verdict));
                 }
                 _ => Err(error),
@@ -197,7 +204,7 @@ impl Removal {
             Ok(()) => {
                 tracing::debug!(parent = %cx.parent.id(), child = %live.id(), release = is_release, "removed");
                 state.failed_removals.remove(&live.id());
-                state.dropped.remove(&live.id());
+                state.to_prune.remove(&live.id());
             }
             Err(error) => self.remaining.push(fail(candidate, &error, state, cx)),
         }
@@ -208,11 +215,17 @@ impl Removal {
         let listed = match response {
             Ok(reply) => reply.into_objects(),
             // A controller that may not list claims goes by its own children.
-            Err(error) if error.kind == ErrorKind::Forbidden => Vec::new(),
+            Err(error) if error.kind == ErrorKind::Forbidden => {
+                tracing::warn!(parent = %cx.parent.id(), %error, "cannot check which claims a delete takes along");
+                Vec::new()
+            }
             Err(error) => {
                 let error = RequestError { message: format!("cannot check what depends on it: {error}"), ..error };
-                let failed = self.queue.pop_front().map(|candidate| fail(&candidate, &error, state, cx));
-                return self.remaining.extend(failed);
+                let order = self.queue.front().map(PruneCandidate::order);
+                while let Some(candidate) = self.queue.pop_front_if(|candidate| Some(candidate.order()) == order) {
+                    self.remaining.push(fail(&candidate, &error, state, cx));
+                }
+                return;
             }
         };
         self.is_cascade_checked = true;
@@ -246,7 +259,7 @@ fn fail(candidate: &PruneCandidate, error: &RequestError, state: &mut ParentStat
     let failed = FailedRemoval { message, retry: Retry::after(earlier, TRANSIENT, cx.now) };
     let child = report_failure(live, &failed, cx);
     state.failed_removals.insert(live.id(), failed);
-    state.dropped.insert(live.id());
+    state.to_prune.insert(live.id());
     child
 }
 

@@ -13,6 +13,7 @@ use crate::health::{self, CrdHints, Verdict, cause::Cause};
 use crate::manifest::{GroupKind, ObjectId};
 use crate::plan::Drift;
 use crate::plan::cascade::SearchScope;
+use crate::status::Observation;
 
 /// An object as the API server has it, or lately had it.
 #[derive(Clone, Debug)]
@@ -132,6 +133,17 @@ pub(crate) enum DeleteReason {
     Prune {
         cascade: Vec<ObjectId>,
     },
+}
+
+/// How a reconcile's work on the children has ended.
+pub(crate) enum Outcome {
+    /// What the status should be folded from. It has the version and the revision of the stored status.
+    Observed(Observation),
+    /// Something that the status needs is a moment away. Requeue shortly.
+    Postponed,
+    /// The finalizer is removed.
+    Finalized,
+    ParentNotWritten(RequestError),
 }
 
 /// Tells the requests of one round apart.

@@ -3,10 +3,11 @@
 use super::install::{Hold, Install};
 use super::observe::Observe;
 use super::parent::Parent;
-use super::request::{Context, LiveObjects, PARENT, Request, RequestError, Response, Ticket};
+use super::request::{Context, LiveObjects, Outcome, PARENT, Request, RequestError, Response, Ticket};
 use super::state::ParentState;
 use super::timing::{Now, Requeue};
 use super::uninstall::Uninstall;
+use crate::api::parent::DeletionPolicy;
 use crate::health::Judge;
 use crate::status::{Observation, Obstacle};
 
@@ -19,17 +20,7 @@ pub(crate) enum Goal {
     /// There is no render to apply, so only report. With no obstacle, this generation is known to be applied.
     Observe { obstacle: Option<Obstacle>, judge: Judge },
     /// The parent is being deleted.
-    Uninstall { cascade_orphan: bool },
-}
-
-pub(crate) enum Outcome {
-    /// What the status should be folded from. It has the version and the revision of the stored status.
-    Observed(Observation),
-    /// Something that the status needs is a moment away. Requeue shortly.
-    Postponed,
-    /// The finalizer is removed.
-    Finalized,
-    ParentNotWritten(RequestError),
+    Uninstall(DeletionPolicy),
 }
 
 enum Work {
@@ -52,7 +43,7 @@ impl<'a> Scheduler<'a> {
             Goal::Install { hold } => Work::Install(Install::new(hold, false)),
             Goal::DryRun => Work::Install(Install::new(None, true)),
             Goal::Observe { obstacle, judge } => Work::Observe(Observe::new(obstacle, judge)),
-            Goal::Uninstall { cascade_orphan } => Work::Uninstall(Uninstall::new(parent, cascade_orphan)),
+            Goal::Uninstall(policy) => Work::Uninstall(Uninstall::new(parent, policy)),
         };
         Self { parent, state, requeue, work }
     }
@@ -84,18 +75,13 @@ impl<'a> Scheduler<'a> {
     pub fn finish(self, live: &dyn LiveObjects, now: Now) -> Outcome {
         let Self { parent, state, requeue, work } = self;
         let cx = &mut Context { parent, live, now, requeue };
-        let observation = match work {
-            Work::Aborted(error) => return Outcome::ParentNotWritten(error),
-            Work::Observe(observe) => observe.finish(state, cx),
-            Work::Install(install) => match install.finish(state, cx) {
-                Some(observation) => observation,
-                None => return Outcome::Postponed,
-            },
-            Work::Uninstall(uninstall) => match uninstall.finish(state, cx) {
-                Some(observation) => observation,
-                None => return Outcome::Finalized,
-            },
+        let outcome = match work {
+            Work::Install(install) => install.finish(state, cx),
+            Work::Observe(observe) => Outcome::Observed(observe.finish(state, cx)),
+            Work::Uninstall(uninstall) => uninstall.finish(state, cx),
+            Work::Aborted(error) => Outcome::ParentNotWritten(error),
         };
+        let Outcome::Observed(observation) = outcome else { return outcome };
         let awaits_cause = state.pod_watches().any(|workload| live.pod_report(workload).is_pending);
         if state.cause_wait.continues_if(awaits_cause, parent.status.healthy, now) {
             return Outcome::Postponed;

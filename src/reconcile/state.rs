@@ -16,7 +16,7 @@ use crate::api::Status;
 use crate::backoff::Backoff;
 use crate::health::Health;
 use crate::manifest::{Object, ObjectId};
-use crate::plan::hook::{Hook, HookPhase};
+use crate::plan::hook::{Hook, HookPhases};
 use crate::plan::{self, Desired, ForwardReference, Inventory};
 use crate::status::{Child, Obstacle};
 
@@ -25,20 +25,20 @@ use crate::status::{Child, Obstacle};
 pub(crate) struct RenderInputs {
     revision: String,
     digest: [u8; 32],
-    /// Whether the parent's generation and the package's revision, which the status records, determine the rest.
-    is_dated_by_status: bool,
+    /// Whether the generation and the revision, which the status records, fully determine this render.
+    is_identified_by_status: bool,
 }
 
 impl RenderInputs {
     /// `rest` is all but the package's files: its name, the values and the settings.
-    pub fn new(revision: &str, rest: &impl Serialize, is_dated_by_status: bool) -> Self {
+    pub fn new(revision: &str, rest: &impl Serialize, is_identified_by_status: bool) -> Self {
         let digest = Sha256::digest(json!(rest).to_string()).into();
-        Self { revision: revision.to_owned(), digest, is_dated_by_status }
+        Self { revision: revision.to_owned(), digest, is_identified_by_status }
     }
 
     /// The same inputs, for a render of which the status cannot say whether it is applied.
-    pub fn undated(self) -> Self {
-        Self { is_dated_by_status: false, ..self }
+    pub fn unidentified_by_status(self) -> Self {
+        Self { is_identified_by_status: false, ..self }
     }
 }
 
@@ -78,12 +78,12 @@ pub(crate) struct ParentState {
     pub(super) children: Vec<TrackedChild>,
     /// Set for a chart.
     pub(super) hooks: Option<Box<HookState>>,
-    /// Former children that may still exist. One that has lost its label is in no cache, and is found only by name.
-    pub(super) dropped: BTreeSet<ObjectId>,
+    /// Children that are no longer desired, and may still exist. One that has lost its label is in no cache, and is found only by name.
+    pub(super) to_prune: BTreeSet<ObjectId>,
     /// Every kind and namespace in which there may be children. It shrinks only after a complete prune.
     pub(super) inventory: Inventory,
     pub(super) failed_removals: HashMap<ObjectId, FailedRemoval>,
-    /// Released objects that no status has reported yet.
+    /// Children that were left in the cluster instead of being deleted, and that `status.kept` does not list yet.
     pub(super) released: Vec<String>,
     /// The verdicts on the live children, while there is no render to compare them with.
     pub(super) unrendered: HashMap<ObjectId, HealthCache>,
@@ -97,8 +97,8 @@ impl ParentState {
     /// The state of a parent that this process has not seen before.
     pub fn new(parent: &Parent) -> Self {
         let may_exist = parent.status.children.iter().filter(|child| child.health != Health::NotFound);
-        let dropped = may_exist.filter(|child| child.reason != Child::SHARED).map(|child| child.id()).collect();
-        Self { dropped, ..Self::default() }
+        let to_prune = may_exist.filter(|child| child.reason != Child::SHARED).map(|child| child.id()).collect();
+        Self { to_prune, ..Self::default() }
     }
 
     /// Call this at the start of each reconcile.
@@ -115,7 +115,7 @@ impl ParentState {
         if parent.object.is_terminating() {
             self.drop_children();
             self.last_render = None;
-            self.hooks.take_if(|hooks| hooks.phases != HookPhase::DELETE);
+            self.hooks.take_if(|hooks| hooks.phases != HookPhases::DELETE);
         }
     }
 
@@ -125,8 +125,10 @@ impl ParentState {
         Some(last.error.clone().map_or(Ok(()), Err))
     }
 
+    /// Makes the next reconcile prepare the children and the hooks again.
     pub fn invalidate_render(&mut self) {
         self.last_render = None;
+        self.hooks.take_if(|hooks| hooks.phases == HookPhases::DELETE);
     }
 
     /// The last good render stays, to judge the children by. It is not applied.
@@ -145,7 +147,7 @@ impl ParentState {
                 return child.with_desired(desired);
             }
             self.inventory.add(&desired.id);
-            let last_applied = match self.dropped.remove(&desired.id) {
+            let last_applied = match self.to_prune.remove(&desired.id) {
                 _ if applied_per_status.contains(&desired.id) => LastApplied::DesiredPerStatus,
                 true => LastApplied::Other,
                 false => LastApplied::Nothing,
@@ -165,16 +167,10 @@ impl ParentState {
 
     /// Call this after [`Self::set_render`] of a chart, or before an uninstall. `hooks` are those of the two `phases`,
     /// and `rendered` names the hooks of every phase.
-    pub fn set_hooks(
-        &mut self,
-        run: HookRun,
-        phases: [HookPhase; 2],
-        mut hooks: Vec<Hook>,
-        rendered: HashSet<ObjectId>,
-    ) {
+    pub fn set_hooks(&mut self, run: HookRun, phases: HookPhases, mut hooks: Vec<Hook>, rendered: HashSet<ObjectId>) {
         // An object that is a child as well must not be deleted as a hook. It is only applied early.
         for child in &mut self.children {
-            let is_early_hook = |hook: &Hook| hook.desired.id == child.desired.id && hook.phase == phases[0];
+            let is_early_hook = |hook: &Hook| hook.desired.id == child.desired.id && hook.phase == phases.before;
             child.desired.policy.before_hooks |= hooks.iter().any(is_early_hook);
             hooks.retain(|hook| hook.desired.id != child.desired.id);
         }
@@ -207,7 +203,7 @@ impl ParentState {
     /// render, and to write a child as a mere repair would jump its wave and its dependencies.
     fn applied_per_status(&self, parent: &Parent, inputs: &RenderInputs) -> HashSet<ObjectId> {
         let describes_this_render = self.render.is_none()
-            && inputs.is_dated_by_status
+            && inputs.is_identified_by_status
             && parent.status.observed_generation == parent.generation()
             && parent.status.revision == inputs.revision;
         let applied = parent.status.children.iter().filter(|child| describes_this_render && child.spec_up_to_date);
@@ -226,7 +222,7 @@ impl ParentState {
 
     fn drop_children(&mut self) {
         let applied = self.children.drain(..).filter(|child| child.last_applied != LastApplied::Nothing);
-        self.dropped.extend(applied.map(|child| child.desired.id));
+        self.to_prune.extend(applied.map(|child| child.desired.id));
     }
 
     /// For a caller without watches: every child that it has not listed is read before it is created.

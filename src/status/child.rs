@@ -34,6 +34,8 @@ impl Child {
     /// It waits for its wave, its CRD, or its turn to be deleted.
     pub(crate) const WAITING: &str = "Waiting";
     pub(crate) const STABILIZING: &str = "Stabilizing";
+    /// It changed between the read and the write.
+    pub(crate) const CHANGING: &str = "Changing";
     /// It is not this parent's, and need only exist.
     pub(crate) const SHARED: &str = "Shared";
 

@@ -9,7 +9,7 @@ use crate::apply::reads;
 use crate::cluster::{self, Cluster, Discovery};
 use crate::manifest::{Manifest, Object, ObjectId};
 use crate::package::Package;
-use crate::plan::hook::HookPhase;
+use crate::plan::hook::{HookPhase, HookPhases};
 use crate::plan::{self, Inventory, PruneAction, Rights};
 use crate::reconcile::{HookProgress, Parent};
 use crate::render::{self, Build, Built, ErrorKind, Input};
@@ -79,8 +79,8 @@ impl Output {
     /// The progress that a new record starts with. `hooks` are the render's.
     pub fn initial_progress(&self, hooks: &[Manifest]) -> HookProgress {
         let have_run = matches!(self.origin, Origin::Helm | Origin::Recovered { is_unchanged: true, .. });
-        let phases = HookPhase::around_apply(self.release.is_upgrade);
-        let has_any = hooks.iter().any(|hook| phases.iter().any(|phase| phase.includes(&hook.object)));
+        let phases = HookPhases::around_apply(self.release.is_upgrade);
+        let has_any = hooks.iter().any(|hook| phases.both().iter().any(|phase| phase.includes(&hook.object)));
         if has_any && !have_run { HookProgress::default() } else { HookProgress::finished() }
     }
 }

@@ -11,7 +11,7 @@ use super::{Kinds, now, run};
 use crate::cluster::{Cluster, Discovery};
 use crate::manifest::{GroupKind, Object, ObjectId};
 use crate::plan::Desired;
-use crate::plan::hook::HookPhase;
+use crate::plan::hook::HookPhases;
 use crate::reconcile::{
     ErrorKind, Goal, HealthRules, HookProgress, HookRun, Outcome, Parent, ParentState, RefusalCause, RenderInputs,
     Requeue, Scheduler,
@@ -79,7 +79,7 @@ pub(crate) async fn preview(
     state.set_render(parent, RenderInputs::new("", &(), false), desired.clone(), HealthRules::default());
     // No hook is tried, but what they have left must not look like former children.
     let finished = HookRun { id: String::new(), is_upgrade: true, progress: HookProgress::finished() };
-    state.set_hooks(finished, HookPhase::around_apply(true), Vec::new(), hooks);
+    state.set_hooks(finished, HookPhases::around_apply(true), Vec::new(), hooks);
     state.distrust_cache();
     let kinds = Kinds::resolve(discovery, parent, &Vec::from_iter(&desired), state.inventory(), &[]).await;
     let executor = DryRun::new(reader, writer, discovery, parent, kinds.map_err(|_| Error::Changed)?).await?;

@@ -8,7 +8,7 @@ use crate::cli::proposal::Proposal;
 use crate::cluster::Cluster;
 use crate::manifest::Object;
 use crate::package::Package;
-use crate::plan::hook::HookPhase;
+use crate::plan::hook::{HookPhase, HookPhases};
 use crate::reconcile::{HookRun, Parent};
 use crate::render::{self, Build, Input, Rendered};
 use crate::stored::{self, Builder, Previous, Read, RenderContent, RenderSummary, Storage, Subject};
@@ -77,7 +77,8 @@ impl Renderer<'_> {
 
 /// One line for each hook that has yet to run, by phase.
 pub(super) fn pending_hooks(rendered: &Rendered, run: &HookRun) -> Vec<String> {
-    let phases = HookPhase::around_apply(run.is_upgrade).into_iter().filter(|it| !run.progress.is_phase_done(*it));
+    let phases =
+        HookPhases::around_apply(run.is_upgrade).both().into_iter().filter(|it| !run.progress.is_phase_done(*it));
     let of_phase = |phase: HookPhase| {
         let hooks = rendered.hooks.iter().filter(move |hook| phase.includes(&hook.object));
         hooks.map(move |hook| format!("{} hook: {}", phase.name(), hook.object.id()))

@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::record;
 use super::render::Builds;
-use crate::api::parent::DeletionPolicy;
+use super::stored_render;
 use crate::apply;
 use crate::controller::context::Context;
 use crate::manifest::{Manifest, Object};
-use crate::plan::hook::HookPhase;
+use crate::plan::hook::HookPhases;
 use crate::reconcile::{Parent, ParentState};
 use crate::status::{Obstacle, Reason};
 
@@ -19,12 +18,11 @@ pub(super) async fn load(
     builds: &Builds,
     state: &mut ParentState,
 ) -> Result<(), Obstacle> {
-    let record = &builds.record;
+    let record = &builds.stored;
     // Another shard may have stored it since this one listed the records.
     let may_have_moved = context.shard.has_selector() && record.is_unread() && !builds.is_unneeded();
     let is_loaded = state.has_hooks() && !record.is_outdated();
-    let is_orphan = parent.spec.settings.deletion_policy == DeletionPolicy::Orphan;
-    if is_loaded || is_orphan || !(may_have_moved || record.may_exist(context, parent)) {
+    if is_loaded || !(may_have_moved || record.may_exist(context, parent)) {
         return Ok(());
     }
     let blocked = |mut messages: Vec<String>| {
@@ -36,9 +34,9 @@ pub(super) async fn load(
         Ok(None) => return Ok(()),
         // A controller that never had the right has stored nothing.
         Err(crate::stored::Error::Forbidden(_)) if !record.is_seen(context, parent) => return Ok(()),
-        Err(error) => return Err(blocked(vec![record::describe(context, "read", &error)])),
+        Err(error) => return Err(blocked(vec![stored_render::describe(context, "read", &error)])),
     };
-    // A namesake that was deleted may have left the record.
+    // An earlier parent of the same name may have left the record.
     let has_children = !state.inventory().kinds.is_empty();
     let hooks =
         content.delete_hooks.into_iter().filter(|_| has_children || summary.parent_uid == parent.object.meta("uid"));
@@ -47,7 +45,7 @@ pub(super) async fn load(
     if !hooks.is_empty() && !summary.is_usable_by(parent) {
         return Err(blocked(vec!["they were rendered for a serviceAccountName that is no longer set".to_owned()]));
     }
-    let (run, phases) = (summary.hook_run(), HookPhase::DELETE);
+    let (run, phases) = (summary.hook_run(), HookPhases::DELETE);
     let pending = apply::prepare_hooks(&context.discovery, parent, &hooks, &content.namespace, &run, phases).await;
     state.set_hooks(run, phases, pending.map_err(|obstacle| blocked(obstacle.messages))?, HashSet::new());
     Ok(())

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::children::{Children, WorkloadWatch};
 use super::parent_writer::ParentWriter;
-use super::record::Record;
+use super::stored_render::StoredRender;
+use super::watches::{Watches, WorkloadWatch};
 use crate::apply::{Executor, Kinds, reads};
 use crate::cluster::{Cluster, Entry, Error, Freshness, Raw, health_facts};
 use crate::controller::child_watches::ChildStore;
@@ -27,9 +27,9 @@ pub(super) struct LiveExecutor<'a> {
     /// The client with the parent's rights.
     pub client: &'a Cluster,
     pub writer: &'a ParentWriter<'a>,
-    pub children: &'a Children,
+    pub watches: &'a Watches,
     pub kinds: &'a Kinds,
-    pub record: &'a Record,
+    pub stored: &'a StoredRender,
 }
 
 impl Executor for LiveExecutor<'_> {
@@ -62,7 +62,7 @@ impl Executor for LiveExecutor<'_> {
                 Reply::Done
             }
             Request::SaveHookProgress(progress) => {
-                self.record.save_hook_progress(self.context, self.parent, progress).await.map(|()| Reply::Done)?
+                self.stored.save_hook_progress(self.context, self.parent, progress).await.map(|()| Reply::Done)?
             }
             Request::PatchParent(patch) => self.writer.patch(patch).await.map(|()| Reply::Done)?,
         })
@@ -73,7 +73,7 @@ impl LiveExecutor<'_> {
     /// The cache of a kind at this version, or else at whichever is watched.
     fn store(&self, api_version: &str, kind: &GroupKind) -> Result<&ChildStore, Error> {
         let at = self.kinds.at(api_version, kind).or_else(|| self.kinds.any_version(kind));
-        at.map(|at| &*self.children.stores[at]).ok_or_else(|| Error::NoAnswer(format!("{kind} is not watched")))
+        at.map(|at| &*self.watches.stores[at]).ok_or_else(|| Error::NoAnswer(format!("{kind} is not watched")))
     }
 
     fn store_of(&self, object: &Value) -> Result<&ChildStore, Error> {
@@ -137,7 +137,7 @@ impl LiveExecutor<'_> {
 
     async fn is_autoscaled(&self, workload: &ObjectId) -> Result<bool, Error> {
         let autoscalers =
-            self.children.autoscalers.lock().get_or_insert_with(|| self.context.child_watches.autoscalers()).clone();
+            self.watches.autoscalers.lock().get_or_insert_with(|| self.context.child_watches.autoscalers()).clone();
         match autoscalers.started(AUTOSCALER_LISTING_WAIT).await {
             // Without the right to see autoscalers there is nothing to go by.
             Freshness::Unavailable(error) if error.code() == Some(403) => Ok(false),
@@ -148,7 +148,7 @@ impl LiveExecutor<'_> {
     }
 
     fn watch_pods(&self, workload: &Value, is_urgent: bool) {
-        let mut watches = self.children.pod_watches.lock();
+        let mut watches = self.watches.pod_watches.lock();
         match watches.get_mut(&workload.id()).filter(|watch| watch.pods.update_workload(workload)) {
             Some(watch) if is_urgent => {
                 // What made it fail, or a crash, may have happened since the pods were last checked.
@@ -206,7 +206,7 @@ impl LiveObjects for LiveExecutor<'_> {
 
     fn children(&self, filter: &dyn Fn(&GroupKind, &str, &str) -> bool) -> Vec<Live> {
         let of_kind = |(at, kind): (usize, &GroupKind)| {
-            let store = &self.children.stores[at];
+            let store = &self.watches.stores[at];
             let entries = store.indexed_where(&self.parent.set.owner, |namespace, name| filter(kind, namespace, name));
             entries.into_iter().map(move |entry| parse(store, &entry))
         };
@@ -218,7 +218,7 @@ impl LiveObjects for LiveExecutor<'_> {
     }
 
     fn is_still_autoscaled(&self, id: &ObjectId) -> bool {
-        self.children.autoscalers.lock().as_ref().is_some_and(|all| !all.indexed(&id.encode()).is_empty())
+        self.watches.autoscalers.lock().as_ref().is_some_and(|all| !all.indexed(&id.encode()).is_empty())
     }
 
     fn pod_report(&self, id: &ObjectId) -> PodReport {
@@ -227,6 +227,6 @@ impl LiveObjects for LiveExecutor<'_> {
             is_pending: watch.is_urgent && !watch.pods.is_up_to_date(),
             ..watch.pods.report()
         };
-        self.children.pod_watches.lock().get(id).map(report).unwrap_or_default()
+        self.watches.pod_watches.lock().get(id).map(report).unwrap_or_default()
     }
 }

@@ -3,7 +3,6 @@
 //! These modules gather inputs and send requests. What to write, and in what order, is decided in [`crate::reconcile`].
 
 mod build;
-mod children;
 mod delete_hooks;
 mod executor;
 mod holds;
@@ -11,10 +10,11 @@ mod interrupt;
 mod objects;
 mod package;
 mod parent_writer;
-mod record;
 mod render;
 mod schema_lag;
+mod stored_render;
 mod values;
+mod watches;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -22,7 +22,8 @@ use std::time::Instant;
 use super::context::Context;
 use super::parents::ParentKind;
 use super::queue::Key;
-use crate::apply::{self, now};
+use crate::api::parent::DeletionPolicy;
+use crate::apply::{self, Kinds, now};
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::health::Judge;
@@ -33,7 +34,6 @@ use crate::reconcile::{
     Scheduler,
 };
 use crate::status::{Observation, Obstacle, Reason};
-use children::Children;
 use executor::LiveExecutor;
 use holds::Holds;
 use interrupt::Interrupt;
@@ -42,6 +42,7 @@ use parent_writer::ParentWriter;
 use render::{Builds, NotRendered, Renderer};
 use schema_lag::SchemaLag;
 use values::Values;
+use watches::Watches;
 
 /// What is kept about a parent from one reconcile to the next. A restart loses it, and that costs only requests.
 #[derive(Default)]
@@ -53,7 +54,7 @@ pub(super) struct Retained {
     builds: Builds,
     /// None before the first reconcile.
     state: Option<ParentState>,
-    children: Children,
+    watches: Watches,
     holds: Holds,
     publisher: Publisher,
     /// For requests about the parent itself.
@@ -72,27 +73,41 @@ struct Reconciler<'a> {
     values: &'a mut Values,
     builds: &'a mut Builds,
     state: &'a mut ParentState,
-    children: &'a mut Children,
+    watches: &'a mut Watches,
     holds: &'a mut Holds,
     publisher: &'a mut Publisher,
     started: Instant,
 }
 
 /// The result of a reconcile's first step.
-enum Rendered {
+enum Intent {
     /// The state holds the desired children.
-    Children(ResolvedPackage, RenderInputs),
-    /// The state holds the render before this one, which is not built yet for the reason given.
-    Earlier(ResolvedPackage, Obstacle),
+    Apply(ResolvedPackage, RenderInputs),
+    /// The new render is not built yet, for the reason given. The state holds the one before it.
+    RepairEarlier(ResolvedPackage, Obstacle),
     /// There is nothing to apply. `package` is the one that failed to render, if it got that far.
-    Nothing { obstacle: Option<Obstacle>, judge: Judge, package: Option<ResolvedPackage> },
-    /// The parent is being deleted, and the state holds its delete hooks.
-    Uninstall,
+    Observe { obstacle: Option<Obstacle>, judge: Judge, package: Option<ResolvedPackage> },
+    /// The parent is being deleted. The state holds its delete hooks, if it has any.
+    Uninstall(DeletionPolicy),
 }
 
-impl Rendered {
-    fn nothing(obstacle: Obstacle) -> Self {
-        Self::Nothing { obstacle: Some(obstacle), judge: Judge::default(), package: None }
+impl Intent {
+    fn blocked_by(obstacle: Obstacle) -> Self {
+        Self::Observe { obstacle: Some(obstacle), judge: Judge::default(), package: None }
+    }
+
+    /// Makes an observation say which package it is about.
+    fn label(self, observation: &mut Observation) {
+        if let Self::RepairEarlier(_, obstacle) = &self {
+            render::report_unbuilt(obstacle.clone(), observation);
+        }
+        if let Self::Apply(package, _)
+        | Self::RepairEarlier(package, _)
+        | Self::Observe { package: Some(package), .. } = self
+        {
+            observation.version.clone_from(&package.version.version);
+            observation.revision.clone_from(&package.version.revision);
+        }
     }
 }
 
@@ -102,77 +117,73 @@ impl Reconciler<'_> {
         let (context, parent) = (self.context, self.parent);
         self.state.begin(parent, now());
 
-        // 1. Work out what the children should be. A deletion needs no package, but it does need a readable spec.
-        let rendered = match invalid_spec {
-            Some(obstacle) => Rendered::nothing(obstacle),
-            None if parent.object.is_terminating() => self.load_delete_hooks().await,
+        // 1. Work out what the children should be.
+        let intent = match invalid_spec {
+            _ if parent.object.is_terminating() => self.prepare_uninstall(invalid_spec).await?,
+            Some(obstacle) => Intent::blocked_by(obstacle),
             None => self.resolve_and_render().await?,
         };
 
         // 2. Make sure that each kind of child is watched, and that its cache is filled.
-        let has_render = matches!(rendered, Rendered::Children(..) | Rendered::Earlier(..));
-        let kinds = self.children.watch_kinds(context, parent, self.state, has_render).await?;
+        let has_render = matches!(intent, Intent::Apply(..) | Intent::RepairEarlier(..));
+        let kinds = self.watches.watch_kinds(context, parent, self.state, has_render).await?;
 
-        // 3. Choose the goal. An install checks whether `suspend`, `dependsOn` or a preflight holds changes back.
-        let unbuilt = if let Rendered::Earlier(_, obstacle) = &rendered { Some(obstacle.clone()) } else { None };
-        let (goal, package) = match rendered {
-            Rendered::Children(package, inputs) => {
-                let hold = self.holds.check(context, self.key, parent, &self.client, &inputs, self.requeue).await;
-                (Goal::Install { hold }, Some(package))
-            }
-            Rendered::Earlier(package, obstacle) => (Goal::Install { hold: Some(obstacle.into()) }, Some(package)),
-            Rendered::Uninstall => {
-                (Goal::Uninstall { cascade_orphan: context.parents.is_orphaning(parent.object.meta("uid")) }, None)
-            }
-            Rendered::Nothing { obstacle, judge, package } => (Goal::Observe { obstacle, judge }, package),
-        };
+        // 3. Check whether `suspend`, `dependsOn` or a preflight holds changes back.
+        let goal = self.choose_goal(&intent).await;
 
-        // 4. Apply, judge and prune. The scheduler decides on each request, and the executor sends it.
-        let (key, client, writer) = (self.key, &self.client, &self.writer);
-        let (children, record) = (&*self.children, &self.builds.record);
-        let executor = LiveExecutor { context, key, parent, client, writer, children, kinds: &kinds, record };
-        let outcome = apply::run(Scheduler::new(parent, self.state, self.requeue, goal), &executor).await;
-        self.children.end_unused_watches(self.state);
-        let mut observation = match outcome {
+        // 4. Apply, judge and prune.
+        let mut observation = match self.run_scheduler(goal, &kinds).await {
             Outcome::Observed(observation) => observation,
             Outcome::Postponed => return Err(Interrupt::Postponed),
             Outcome::ParentNotWritten(error) => return Err(error.into()),
             Outcome::Finalized => {
-                self.builds.record.remove(context, parent).await;
+                self.builds.stored.remove(context, parent).await;
                 self.writer.forget_if_gone(self.key);
                 return Ok(());
             }
         };
-        if let Some(ResolvedPackage { version, .. }) = package {
-            (observation.version, observation.revision) = (version.version.clone(), version.revision.clone());
-        }
-        unbuilt.into_iter().for_each(|obstacle| render::report_unbuilt(obstacle, &mut observation));
 
         // 5. Publish the status, if it differs.
+        intent.label(&mut observation);
         self.publish(observation).await
     }
 
-    async fn load_delete_hooks(&mut self) -> Rendered {
+    /// A deletion needs no package. It does need a readable spec, which has the policy and the account.
+    async fn prepare_uninstall(&mut self, invalid_spec: Option<Obstacle>) -> Result<Intent, Interrupt> {
+        let (context, parent) = (self.context, self.parent);
         self.builds.cancel();
-        let Err(obstacle) = delete_hooks::load(self.context, self.parent, self.builds, self.state).await else {
-            return Rendered::Uninstall;
-        };
-        self.requeue.with_backoff(&mut self.state.backoff, now());
-        Rendered::nothing(obstacle)
+        let mut policy = parent.deletion_policy();
+        // Before anything that can fail, since only this process has seen `--cascade=orphan`.
+        if context.parents.is_orphaning(parent.object.meta("uid")) {
+            policy = DeletionPolicy::Orphan;
+            if let Some(patch) = parent.orphaning_patch() {
+                self.writer.patch(patch).await?;
+            }
+        }
+        if let Some(obstacle) = invalid_spec {
+            return Ok(Intent::blocked_by(obstacle));
+        }
+        if policy == DeletionPolicy::Delete
+            && let Err(obstacle) = delete_hooks::load(context, parent, self.builds, self.state).await
+        {
+            self.requeue.with_backoff(&mut self.state.backoff, now());
+            return Ok(Intent::blocked_by(obstacle));
+        }
+        Ok(Intent::Uninstall(policy))
     }
 
     /// Resolves the package, reads `valuesFrom`, and renders unless those inputs are the same as last time.
-    async fn resolve_and_render(&mut self) -> Result<Rendered, Interrupt> {
+    async fn resolve_and_render(&mut self) -> Result<Intent, Interrupt> {
         let (context, parent) = (self.context, self.parent);
         let package = match self.resolver.resolve(context, parent, self.writer.kind, self.requeue)? {
             Resolution::Package(package) => package,
             Resolution::Failed { obstacle, judge } => {
-                return Ok(Rendered::Nothing { obstacle: Some(obstacle), judge, package: None });
+                return Ok(Intent::Observe { obstacle: Some(obstacle), judge, package: None });
             }
             Resolution::UnreachableButApplied { judge } => {
                 // Only to learn what must be masked in the status.
                 let _ = self.values.read(context, self.key, parent, &self.client, self.requeue).await;
-                return Ok(Rendered::Nothing { obstacle: None, judge, package: None });
+                return Ok(Intent::Observe { obstacle: None, judge, package: None });
             }
         };
         let Self { key, client, writer, builds, holds, values, state, requeue, .. } = self;
@@ -186,24 +197,47 @@ impl Reconciler<'_> {
             Err(obstacle) => Err(obstacle.into()),
         };
         Ok(match result {
-            Ok(inputs) => Rendered::Children(package, inputs),
+            Ok(inputs) => Intent::Apply(package, inputs),
             Err(NotRendered::Postponed) => return Err(Interrupt::Postponed),
-            Err(NotRendered::Waiting { obstacle, has_earlier: true }) => Rendered::Earlier(package, obstacle),
+            Err(NotRendered::Waiting { obstacle, has_earlier: true }) => Intent::RepairEarlier(package, obstacle),
             Err(NotRendered::Failed(obstacle) | NotRendered::Waiting { obstacle, .. }) => {
-                Rendered::Nothing { obstacle: Some(obstacle), judge: package.judge(), package: Some(package) }
+                Intent::Observe { obstacle: Some(obstacle), judge: package.judge(), package: Some(package) }
             }
         })
+    }
+
+    async fn choose_goal(&mut self, intent: &Intent) -> Goal {
+        let Self { context, key, parent, client, holds, requeue, .. } = self;
+        match intent {
+            Intent::Apply(_, inputs) => {
+                Goal::Install { hold: holds.check(context, key, parent, client, inputs, requeue).await }
+            }
+            Intent::RepairEarlier(_, obstacle) => Goal::Install { hold: Some(obstacle.clone().into()) },
+            Intent::Observe { obstacle, judge, .. } => {
+                Goal::Observe { obstacle: obstacle.clone(), judge: judge.clone() }
+            }
+            Intent::Uninstall(policy) => Goal::Uninstall(*policy),
+        }
+    }
+
+    /// The scheduler decides on each request, and the executor sends it.
+    async fn run_scheduler(&mut self, goal: Goal, kinds: &Kinds) -> Outcome {
+        let Self { context, key, parent, client, writer, watches, builds, state, requeue, .. } = self;
+        let executor = LiveExecutor { context, key, parent, client, writer, watches, kinds, stored: &builds.stored };
+        let outcome = apply::run(Scheduler::new(parent, state, requeue, goal), &executor).await;
+        watches.end_unused_watches(state);
+        outcome
     }
 
     async fn publish(&mut self, mut observation: Observation) -> Result<(), Interrupt> {
         let (context, parent) = (self.context, self.parent);
         // With no render in memory, the children are all there is to learn a chart's passwords from.
-        if self.state.desired().next().is_none() && self.builds.record.is_seen(context, parent) {
-            self.values.mask_generated(parent, self.children.live_secrets(parent));
+        if self.state.desired().next().is_none() && self.builds.stored.is_seen(context, parent) {
+            self.values.mask_generated(parent, self.watches.live_secrets(parent));
         }
         self.values.mask_observation(parent, &mut observation);
         let are_watches_live =
-            self.writer.kind.store.is_live() && self.values.are_watched() && self.children.are_live_since(self.started);
+            self.writer.kind.store.is_live() && self.values.are_watched() && self.watches.are_live_since(self.started);
         let written = match self.publisher.decide(parent, observation, are_watches_live, self.requeue, now()) {
             Publish::Deferred => return Ok(()),
             Publish::Unchanged => None,
@@ -214,7 +248,7 @@ impl Reconciler<'_> {
         if status.healthy {
             self.values.forget_earlier_secrets();
             if self.builds.is_unneeded() {
-                self.builds.record.remove(context, parent).await;
+                self.builds.stored.remove(context, parent).await;
             }
         }
         if written.is_some() && self.publisher.needs_event(parent, status, now()) {
@@ -294,7 +328,7 @@ async fn reconcile_object(
         Rights::Account(user) => context.cluster.impersonating(user),
         Rights::Controller | Rights::Confined(_) => context.cluster.clone(),
     };
-    let Retained { resolver, values, builds, state, children, holds, publisher, .. } = retained;
+    let Retained { resolver, values, builds, state, watches, holds, publisher, .. } = retained;
     let (state, writer) =
         (state.get_or_insert_with(|| ParentState::new(parent)), ParentWriter::new(context, kind, parent));
     Reconciler {
@@ -308,7 +342,7 @@ async fn reconcile_object(
         values,
         builds,
         state,
-        children,
+        watches,
         holds,
         publisher,
         started,

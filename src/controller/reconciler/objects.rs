@@ -12,7 +12,7 @@ use crate::controller::operator::Addon;
 use crate::manifest::{Manifest, Object};
 use crate::package::Package;
 use crate::plan::Desired;
-use crate::plan::hook::HookPhase;
+use crate::plan::hook::HookPhases;
 use crate::reconcile::{HealthRules, HookRun, Parent, ParentState, RenderInputs};
 use crate::render::{self, Build, Built, Input, Rendered};
 use crate::status::{Obstacle, Reason};
@@ -28,14 +28,14 @@ pub(super) struct Objects {
 
 /// All that a render takes, but for the results of its builds.
 #[derive(Clone, Copy)]
-pub(super) struct Source<'a> {
+pub(super) struct RenderJob<'a> {
     pub context: &'a Context,
     pub parent: &'a Parent,
     pub package: &'a ResolvedPackage,
     pub input: &'a Arc<Input>,
 }
 
-impl Source<'_> {
+impl RenderJob<'_> {
     pub async fn builds(self) -> Result<Vec<Build>, Obstacle> {
         self.on_a_thread(|package, input| Ok(render::builds(package, input)?)).await
     }
@@ -93,7 +93,7 @@ impl Objects {
             state.set_render(parent, inputs, desired, rules);
             return Ok(());
         };
-        let phases = HookPhase::around_apply(run.is_upgrade);
+        let phases = HookPhases::around_apply(run.is_upgrade);
         let pending = apply::prepare_hooks(&context.discovery, parent, &hooks, &namespace, &run, phases).await?;
         state.set_render(parent, inputs, desired, rules);
         state.set_hooks(run, phases, pending, HashSet::from_iter(hooks.iter().map(|hook| hook.object.id())));
@@ -107,7 +107,7 @@ impl Objects {
     }
 
     pub fn delete_hooks(&self) -> Vec<Value> {
-        let is_for_delete = |hook: &&Value| HookPhase::DELETE.iter().any(|phase| phase.includes(hook));
+        let is_for_delete = |hook: &&Value| HookPhases::DELETE.both().iter().any(|phase| phase.includes(hook));
         self.hooks.iter().map(|hook| &hook.object).filter(is_for_delete).cloned().collect()
     }
 }
@@ -127,13 +127,13 @@ pub(super) fn render_inputs(
     // Labels and annotations, like `valuesFrom`, change with no new generation.
     let reads_metadata = package.is_some_and(|package| package.reads_parent_metadata)
         || addon.as_ref().is_some_and(|addon| !addon.transforms.is_empty());
-    let is_dated_by_status = parent.spec.settings.values_from.is_empty() && !reads_metadata;
+    let is_identified_by_status = parent.spec.settings.values_from.is_empty() && !reads_metadata;
     // So that a takeover that was refused is tried again as soon as it is allowed, or called off.
     let takeover = stored::is_takeover(parent).then_some(allows_chart_values);
     RenderInputs::new(
         &version.revision,
         &(name, input, account, whole_spec, shard_labels, takeover),
-        is_dated_by_status,
+        is_identified_by_status,
     )
 }
 

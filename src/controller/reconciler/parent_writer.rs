@@ -42,7 +42,7 @@ impl<'a> ParentWriter<'a> {
 
     /// After the last finalizer is removed the parent is gone, though the answer to that patch still shows it.
     pub fn forget_if_gone(&self, key: &Key) {
-        if self.parent.object["metadata"]["finalizers"].items().iter().all(|finalizer| finalizer == FINALIZER) {
+        if self.parent.finalizers().all(|finalizer| finalizer == FINALIZER) {
             let (store, ObjectId { namespace, name, .. }) = (&self.kind.store, self.parent.id());
             store.get(namespace, name).inspect(|entry| store.forget(namespace, name, entry.serial));
             // The reconcile that finds no parent frees what is retained of it.

@@ -3,7 +3,7 @@
 //! A package with charts or kustomizations takes more steps, and they may span several reconciles:
 //!
 //! ```text
-//! read the record --> it is of the same builds ----------------------------> render --> the state
+//! read the stored render --> it is of the same builds ---------------------> render --> the state
 //!        |                                                                      ^
 //!        +--> wait until a change may be applied --> build --> render --> store +
 //! ```
@@ -15,10 +15,10 @@ use serde_json::Value;
 
 use super::build::PendingBuild;
 use super::holds::Holds;
-use super::objects::{Objects, Source, render_inputs};
+use super::objects::{Objects, RenderJob, render_inputs};
 use super::package::{ResolvedPackage, is_applied};
 use super::parent_writer::ParentWriter;
-use super::record::{self, Record};
+use super::stored_render::{self, StoredRender};
 use super::values::Values;
 use crate::apply::now;
 use crate::backoff::TRANSIENT;
@@ -38,7 +38,7 @@ const LISTING_WAIT: Duration = Duration::from_secs(1);
 /// What is kept of a parent's builds between reconciles.
 #[derive(Default)]
 pub(super) struct Builds {
-    pub record: Record,
+    pub stored: StoredRender,
     pending: Option<Box<PendingBuild>>,
     /// Whether the desired children come from a stored render. None until there are any.
     is_in_use: Option<bool>,
@@ -105,46 +105,46 @@ impl Renderer<'_> {
     pub async fn render_if_changed(mut self, values_from: Vec<Value>) -> Result<RenderInputs, NotRendered> {
         let (context, parent, package) = (self.context, self.parent, self.package);
         let input = &Arc::new(Input::new(&parent.object, &parent.spec, values_from, package.operator_version.clone()));
-        let (inputs, source) = (render_inputs(parent, package, input), Source { context, parent, package, input });
-        let is_outdated = self.builds.record.is_outdated();
+        let (inputs, job) = (render_inputs(parent, package, input), RenderJob { context, parent, package, input });
+        let is_outdated = self.builds.stored.is_outdated();
         match self.state.render_result(&inputs) {
             Some(result) if !is_outdated => {
                 self.builds.pending = None;
                 result?;
             }
             _ if !is_outdated && self.builds.pending.as_ref().is_some_and(|pending| pending.inputs == inputs) => {
-                self.advance_build(source).await?;
+                self.advance_build(job).await?;
             }
-            _ => self.render(source, &inputs).await?,
+            _ => self.render(job, &inputs).await?,
         }
         (self.builds.wait, self.builds.storage_failure) = <_>::default();
         Ok(inputs)
     }
 
-    async fn render(&mut self, source: Source<'_>, inputs: &RenderInputs) -> Result<(), NotRendered> {
+    async fn render(&mut self, job: RenderJob<'_>, inputs: &RenderInputs) -> Result<(), NotRendered> {
         let (context, parent) = (self.context, self.parent);
-        let builds = source.builds().await.map_err(|obstacle| self.fail(inputs, obstacle))?;
+        let builds = job.builds().await.map_err(|obstacle| self.fail(inputs, obstacle))?;
         if builds.is_empty() {
             context.metrics.renders.inc();
-            let objects = source.render(&[]).await.map_err(|obstacle| self.fail(inputs, obstacle))?;
-            self.builds.record.forget_if_outdated();
+            let objects = job.render(&[]).await.map_err(|obstacle| self.fail(inputs, obstacle))?;
+            self.builds.stored.forget_if_outdated();
             return self.set(objects, inputs, None).await;
         }
 
         self.check_storage_retry()?;
-        let last_read = self.builds.record.summary();
-        let stored = self.builds.record.read(context, parent).await.map_err(|it| self.storage_failed("read", &it))?;
+        let last_read = self.builds.stored.summary();
+        let stored = self.builds.stored.read(context, parent).await.map_err(|it| self.storage_failed("read", &it))?;
         // What the state holds may not be what is stored now, so equal inputs must not lead back to it unchecked.
         self.state.invalidate_render();
-        // A namesake that was deleted may have left it. A restored parent has a new uid too, but it has children.
+        // An earlier parent of the same name may have left it. A restored parent has a new uid too, but it has children.
         let inventory = self.inventory();
         let is_ours = |summary: &RenderSummary| summary.parent_uid == parent.object.meta("uid");
         let previous = match stored.filter(|(summary, _)| is_ours(summary) || !inventory.kinds.is_empty()) {
             Some((summary, content)) if summary.is_of(&builds, parent) => {
-                return self.use_stored(source, inputs, summary, content).await;
+                return self.use_stored(job, inputs, summary, content).await;
             }
             Some((summary, content)) => {
-                self.restore_earlier(source, &summary, &content).await;
+                self.restore_earlier(job, &summary, &content).await;
                 Previous::Stored(summary.next_release(parent))
             }
             None => {
@@ -161,18 +161,18 @@ impl Renderer<'_> {
             Some(old) => new.continuing(*old),
             None => new,
         }));
-        self.advance_build(source).await
+        self.advance_build(job).await
     }
 
     async fn use_stored(
         &mut self,
-        source: Source<'_>,
+        job: RenderJob<'_>,
         inputs: &RenderInputs,
         summary: RenderSummary,
         content: RenderContent,
     ) -> Result<(), NotRendered> {
         self.context.metrics.renders.inc();
-        let objects = source.render(&content.built).await.map_err(|obstacle| self.fail(inputs, obstacle))?;
+        let objects = job.render(&content.built).await.map_err(|obstacle| self.fail(inputs, obstacle))?;
         // Patches are no part of a build, but the stored delete hooks have them.
         let content = RenderContent { delete_hooks: objects.delete_hooks(), ..content };
         let updated = summary.clone().for_parent(self.parent, &content);
@@ -184,10 +184,10 @@ impl Renderer<'_> {
     }
 
     /// After a restart, the stored render is all there is to repair the children with while a change is held back.
-    async fn restore_earlier(&mut self, source: Source<'_>, summary: &RenderSummary, content: &RenderContent) {
+    async fn restore_earlier(&mut self, job: RenderJob<'_>, summary: &RenderSummary, content: &RenderContent) {
         if self.state.desired().next().is_none()
             && summary.is_usable_by(self.parent)
-            && let Ok(objects) = source.render(&content.built).await
+            && let Ok(objects) = job.render(&content.built).await
         {
             self.values.mask_generated(self.parent, objects.secrets());
             let inputs = RenderInputs::new("", &summary.run_id, false);
@@ -197,17 +197,17 @@ impl Renderer<'_> {
     }
 
     /// Starts the builds once their result may be applied, so that they see what the dependencies have installed.
-    async fn advance_build(&mut self, source: Source<'_>) -> Result<(), NotRendered> {
+    async fn advance_build(&mut self, job: RenderJob<'_>) -> Result<(), NotRendered> {
         let (context, key, parent, client) = (self.context, self.key, self.parent, self.client);
         let Some(pending) = &mut self.builds.pending else { return Err(NotRendered::Postponed) };
         if let Some(output) = pending.poll(self.requeue) {
-            return self.use_built(source, output).await;
+            return self.use_built(job, output).await;
         }
         if pending.is_due() {
             if let Some(hold) = self.holds.check(context, key, parent, client, &pending.inputs, self.requeue).await {
                 return Err(self.wait(hold));
             }
-            pending.start(context, key, parent, client, self.package, source.input.clone());
+            pending.start(context, key, parent, client, self.package, job.input.clone());
             self.builds.wait = BriefWait::default();
         }
         if let Some(obstacle) = pending.failure() {
@@ -219,11 +219,11 @@ impl Renderer<'_> {
     }
 
     /// Stores a new render, and only then lets it be applied. One that does not render replaces nothing.
-    async fn use_built(&mut self, source: Source<'_>, output: Output) -> Result<(), NotRendered> {
+    async fn use_built(&mut self, job: RenderJob<'_>, output: Output) -> Result<(), NotRendered> {
         let Some(mut pending) = self.builds.pending.take() else { return Err(NotRendered::Postponed) };
         let (parent, inputs) = (self.parent, &pending.inputs.clone());
         self.context.metrics.renders.inc();
-        let objects = source.render(&output.built).await.map_err(|obstacle| self.fail(inputs, obstacle))?;
+        let objects = job.render(&output.built).await.map_err(|obstacle| self.fail(inputs, obstacle))?;
 
         if let Previous::Unknown { inventory, is_unchanged } = pending.previous.clone()
             && inventory.kinds.is_empty()
@@ -234,7 +234,7 @@ impl Renderer<'_> {
                 Ok(Some(inventory)) => {
                     pending.restart(Previous::Unknown { inventory: inventory.clone(), is_unchanged });
                     // A record with another uid is this parent's after all, so it must be read again.
-                    self.builds.pending = Some(pending).filter(|_| self.builds.record.summary().is_none());
+                    self.builds.pending = Some(pending).filter(|_| self.builds.stored.summary().is_none());
                     self.builds.unrecorded = Some(inventory.into());
                     return Err(NotRendered::Postponed);
                 }
@@ -306,8 +306,8 @@ impl Renderer<'_> {
         if stored.is_some() {
             self.values.mask_generated(self.parent, objects.secrets());
         }
-        // The status may have been written while an earlier render was repaired, so it does not date a stored one.
-        let inputs = if stored.is_some() { &inputs.clone().undated() } else { inputs };
+        // The status may have been written while an earlier render was repaired, so it cannot say that this one is applied.
+        let inputs = if stored.is_some() { &inputs.clone().unidentified_by_status() } else { inputs };
         let run = stored.map(RenderSummary::hook_run);
         let result = objects.set(self.context, self.parent, self.state, inputs.clone(), run).await;
         result.map_err(|obstacle| self.fail(inputs, obstacle))?;
@@ -319,7 +319,7 @@ impl Renderer<'_> {
     fn fail(&mut self, inputs: &RenderInputs, obstacle: Obstacle) -> NotRendered {
         self.state.set_render_error(inputs.clone(), obstacle.clone());
         self.builds.pending = None;
-        self.builds.record.forget_if_outdated();
+        self.builds.stored.forget_if_outdated();
         obstacle.into()
     }
 
@@ -332,7 +332,7 @@ impl Renderer<'_> {
             self.requeue.with_backoff(&mut self.state.backoff, now());
         }
         // The earlier render was made under the rights that the parent had then.
-        let is_usable = self.builds.record.summary().is_some_and(|summary| summary.is_usable_by(parent));
+        let is_usable = self.builds.stored.summary().is_some_and(|summary| summary.is_usable_by(parent));
         let is_in_reach = || self.state.desired().all(|child| parent.check_reach(&child.id).is_ok());
         let has_earlier =
             is_usable && self.builds.is_in_use == Some(true) && self.state.desired().next().is_some() && is_in_reach();
@@ -344,7 +344,7 @@ impl Renderer<'_> {
     }
 
     async fn store(&mut self, summary: RenderSummary, content: Option<RenderContent>) -> Result<(), NotRendered> {
-        let result = self.builds.record.write(self.context, self.parent, summary, content).await;
+        let result = self.builds.stored.write(self.context, self.parent, summary, content).await;
         result.map_err(|error| self.storage_failed("write", &error))
     }
 
@@ -360,7 +360,7 @@ impl Renderer<'_> {
     }
 
     fn storage_failed(&mut self, verb: &str, error: &stored::Error) -> NotRendered {
-        let obstacle = Obstacle::new(Reason::SourceNotReady, record::describe(self.context, verb, error));
+        let obstacle = Obstacle::new(Reason::SourceNotReady, stored_render::describe(self.context, verb, error));
         let earlier = self.builds.storage_failure.take().map(|failure| failure.1);
         self.builds.storage_failure = Some((obstacle.clone(), Retry::after(earlier, TRANSIENT, now())).into());
         match (self.check_storage_retry(), error) {

@@ -12,7 +12,7 @@ use super::package::{self, Inputs, Name};
 use super::world::World;
 use crate::api::parent::ParentSpec;
 use crate::manifest::{GroupKind, Object, ObjectId};
-use crate::plan::hook::{Hook, HookPhase};
+use crate::plan::hook::{Hook, HookPhases};
 use crate::plan::{Desired, PART_OF};
 use crate::reconcile::dependencies::{self, DependencyState, Parents};
 use crate::reconcile::{
@@ -78,9 +78,9 @@ impl Reconciler<'_> {
         let inputs = Inputs { revision, ..self.world.parents[&self.name].inputs };
         let (goal, children) = if parent.object.is_terminating() {
             if !state.has_hooks() {
-                self.set_hooks(parent, state, |_| HookPhase::DELETE);
+                self.set_hooks(parent, state, |_| HookPhases::DELETE);
             }
-            (Goal::Uninstall { cascade_orphan: false }, None)
+            (Goal::Uninstall(parent.deletion_policy()), None)
         } else {
             self.render(parent, state, inputs);
             let unmet =
@@ -91,8 +91,9 @@ impl Reconciler<'_> {
             )
         };
         let run = self.world.stored_render.as_ref().map(|(_, run)| run).filter(|_| self.name == Name::App);
-        let hooks =
-            run.map(|run| HookPhase::around_apply(run.is_upgrade).map(|phase| format!("{}/{}", run.id, phase.name())));
+        let hooks = run.map(|run| {
+            HookPhases::around_apply(run.is_upgrade).both().map(|phase| format!("{}/{}", run.id, phase.name()))
+        });
         let base = self.world.parents[&Name::Base].inputs;
         let expected =
             Expected { name: self.name, inputs, children: children.as_deref().unwrap_or_default(), base, hooks };
@@ -145,8 +146,8 @@ impl Reconciler<'_> {
     }
 
     fn render(&mut self, parent: &Parent, state: &mut ParentState, inputs: Inputs) {
-        let is_dated = !self.world.has_values_from || self.world.bug == Some(Bug::StatusVouchesForValues);
-        let render_inputs = RenderInputs::new(&inputs.revision.to_string(), &inputs, is_dated);
+        let is_identified = !self.world.has_values_from || self.world.bug == Some(Bug::StatusVouchesForValues);
+        let render_inputs = RenderInputs::new(&inputs.revision.to_string(), &inputs, is_identified);
         if state.render_result(&render_inputs).is_some() {
             return;
         }
@@ -159,13 +160,13 @@ impl Reconciler<'_> {
             let id = self.world.rng.u32(..).to_string();
             *stored = Some((inputs, HookRun { id, is_upgrade, progress: HookProgress::default() }));
         }
-        self.set_hooks(parent, state, HookPhase::around_apply);
+        self.set_hooks(parent, state, HookPhases::around_apply);
     }
 
-    fn set_hooks(&self, parent: &Parent, state: &mut ParentState, phases: impl Fn(bool) -> [HookPhase; 2]) {
+    fn set_hooks(&self, parent: &Parent, state: &mut ParentState, phases: impl Fn(bool) -> HookPhases) {
         let Some((_, run)) = self.world.stored_render.as_ref().filter(|_| self.name == Name::App) else { return };
         let phases = phases(run.is_upgrade);
-        let hooks = phases.into_iter().zip(package::hooks()).map(|(phase, mut hook)| {
+        let hooks = phases.both().into_iter().zip(package::hooks()).map(|(phase, mut hook)| {
             phase.mark(&mut hook, &run.id);
             Hook { phase, desired: desired(hook, parent) }
         });

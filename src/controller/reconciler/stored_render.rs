@@ -7,7 +7,7 @@ use crate::reconcile::{ErrorKind, HookProgress, Parent, RequestError};
 use crate::stored::{Error, Read, RenderContent, RenderSummary, Subject, Version};
 
 #[derive(Default)]
-pub(super) struct Record {
+pub(super) struct StoredRender {
     /// The executor saves the hooks' progress through a shared reference.
     head: Mutex<Head>,
 }
@@ -32,7 +32,7 @@ pub(super) fn describe(context: &Context, verb: &str, error: &Error) -> String {
     format!("cannot {verb} the stored render in namespace {}: {error}", context.storage.namespace())
 }
 
-impl Record {
+impl StoredRender {
     pub fn summary(&self) -> Option<RenderSummary> {
         if let Head::Found(found) = &*self.head.lock() { Some(found.1.clone()) } else { None }
     }

@@ -19,7 +19,7 @@ const LISTING_WAIT: Duration = Duration::from_secs(1);
 
 /// Watches are shared among parents, and one ends soon after the last parent lets go of it.
 #[derive(Default)]
-pub(super) struct Children {
+pub(super) struct Watches {
     /// In the order of the [`Kinds::served`] that [`Self::watch_kinds`] last returned.
     pub stores: Vec<Arc<ChildStore>>,
     pub autoscalers: Mutex<Option<Arc<AutoscalerStore>>>,
@@ -32,7 +32,7 @@ pub(super) struct WorkloadWatch {
     pub is_urgent: bool,
 }
 
-impl Children {
+impl Watches {
     /// Watches the kinds in the inventory, and with `has_render` those of the desired children at their versions.
     pub async fn watch_kinds(
         &mut self,
