@@ -26,7 +26,7 @@ pub(crate) enum Goal {
 enum Work {
     Install(Install),
     Observe(Observe),
-    Uninstall(Uninstall),
+    Uninstall(Box<Uninstall>),
     Aborted(RequestError),
 }
 
@@ -43,7 +43,7 @@ impl<'a> Scheduler<'a> {
             Goal::Install { hold } => Work::Install(Install::new(hold, false)),
             Goal::DryRun => Work::Install(Install::new(None, true)),
             Goal::Observe { obstacle, judge } => Work::Observe(Observe::new(obstacle, judge)),
-            Goal::Uninstall(policy) => Work::Uninstall(Uninstall::new(parent, policy)),
+            Goal::Uninstall(policy) => Work::Uninstall(Box::new(Uninstall::new(parent, policy))),
         };
         Self { parent, state, requeue, work }
     }

@@ -22,6 +22,8 @@ pub(crate) const KUSTOMIZE: Program = Program {
 };
 
 pub(super) const LIMITS: Limits = Limits { time: Duration::from_secs(30), memory: 512 << 20, output: 64 << 20 };
+/// The exit status of a Go program after a panic or a fatal error of its runtime.
+const GO_CRASH: i32 = 2;
 const MAX_STDERR: usize = 1 << 20;
 /// A proxy that cannot be dialled, should anything try the network after all. Go never uses a proxy for loopback.
 const NO_NETWORK: &str = "http://127.0.0.1:0";
@@ -57,6 +59,8 @@ pub(super) enum Failure {
     TooMuchOutput,
     /// By a signal from elsewhere, such as the kernel's when the whole container lacks memory.
     Killed(i32),
+    /// Go's runtime gave up, with this first line. That says nothing of the chart.
+    Crashed(String),
     Io(io::Error),
 }
 
@@ -106,6 +110,7 @@ impl Program {
             Failure::OutOfMemory => over(format!("needed more than the limit of {} MiB of memory", memory >> 20)),
             Failure::TooMuchOutput => over(format!("printed more than the limit of {} MiB", output >> 20)),
             Failure::Killed(signal) => BuildError::transient(format!("{subject}: {name} was ended by signal {signal}")),
+            Failure::Crashed(line) => BuildError::transient(format!("{subject}: {name} crashed: {line}")),
             Failure::Io(error) => BuildError::transient(format!("{subject}: cannot run {name}: {error}")),
         }
     }
@@ -148,6 +153,9 @@ pub(super) async fn run(mut command: Command, input: &[u8], limits: Limits) -> R
             _ if status.success() => Ok(output),
             _ if is_out_of_memory(&errors) && status.code() != Some(1) => Err(Failure::OutOfMemory),
             Some(signal) => Err(Failure::Killed(signal)),
+            None if status.code() == Some(GO_CRASH) => {
+                Err(Failure::Crashed(errors.lines().next().unwrap_or_default().to_owned()))
+            }
             None => Err(Failure::Refused(errors)),
         }
     };
@@ -232,12 +240,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn only_a_signal_from_elsewhere_is_worth_a_retry() {
+    async fn only_a_crash_or_a_signal_from_elsewhere_is_worth_a_retry() {
         for (script, is_transient, message) in [
             ("echo 'level=WARN x\nError: one\n two' >&2; exit 1", false, "c: one\n two"),
             ("echo 'Error: out of memory' >&2; exit 1", false, "c: out of memory"),
             ("echo 'fatal error: out of memory' >&2; exit 2", false, "limit of 512 MiB"),
             ("kill -9 $$", true, "signal 9"),
+            ("echo 'fatal error: fault\n\ngoroutine 1' >&2; exit 2", true, "helm crashed: fatal error: fault"),
         ] {
             let found = HELM.explain("c", shell(script, LIMITS).await.unwrap_err());
             assert!(found.is_transient == is_transient && found.error.to_string().contains(message), "{found:?}");
