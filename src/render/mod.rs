@@ -6,6 +6,7 @@ mod checks;
 mod images;
 mod input;
 mod patches;
+mod port_names;
 mod repeated;
 mod strategic;
 

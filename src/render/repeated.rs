@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use super::{Error, Rendered};
+use super::{Error, Rendered, port_names};
 use crate::manifest::{GroupKind, Object};
 
 /// A longer value is not copied into the entries that refer to it, since copies of copies would grow without bound.
@@ -33,7 +33,7 @@ type List = (&'static str, &'static [&'static str], Meaning);
 const NAME: &[&str] = &["name"];
 const METADATA: &[List] =
     &[("metadata.finalizers", &[], Meaning::CopiesOnly), ("metadata.ownerReferences", &["uid"], Meaning::CopiesOnly)];
-const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
+pub(super) const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 const CONTAINER: &[List] = &[
     ("env", NAME, Meaning::Env),
     ("ports", &["containerPort", "protocol"], Meaning::ContainerPort),
@@ -56,7 +56,12 @@ const POD: &[List] = &[
 /// Rewrites the objects and the hooks, and adds a warning for each list that it changes.
 pub(super) fn resolve(Rendered { objects, hooks, warnings, .. }: &mut Rendered) -> Result<(), Error> {
     let (mut problems, mut lists_by_kind) = (Vec::new(), HashMap::new());
-    for manifest in objects.iter_mut().chain(hooks) {
+    let mut manifests = Vec::from_iter(objects.iter_mut().chain(hooks));
+    let renamed = port_names::resolve(&mut Vec::from_iter(manifests.iter_mut().map(|manifest| &mut manifest.object)));
+    for (at, warning) in renamed {
+        warnings.push(manifests[at].problem(format!("{}: {warning}", manifests[at].object.id())));
+    }
+    for manifest in manifests {
         let mut findings = Vec::new();
         let lists = lists_by_kind.entry(manifest.object.group_kind()).or_insert_with_key(lists_of);
         for (path, keys, meaning) in &*lists {
@@ -72,6 +77,17 @@ pub(super) fn resolve(Rendered { objects, hooks, warnings, .. }: &mut Rendered) 
     Error::unless_empty(problems)
 }
 
+/// Where a built-in kind has its pod's `metadata` and `spec`, as a prefix of their paths.
+pub(super) fn pod_path(kind: &GroupKind) -> Option<&'static str> {
+    match (kind.group.as_str(), kind.kind.as_str()) {
+        ("", "Pod") => Some(""),
+        ("", "PodTemplate") => Some("template."),
+        ("batch", "CronJob") => Some("spec.jobTemplate.spec.template."),
+        ("apps", _) | ("batch", "Job") | ("", "ReplicationController") => Some("spec.template."),
+        _ => None,
+    }
+}
+
 /// A custom kind has only the lists of its metadata: its CRD refuses other repeats to every client alike.
 fn lists_of(kind: &GroupKind) -> Vec<(String, &'static [&'static str], Meaning)> {
     let mut all = Vec::new();
@@ -79,20 +95,12 @@ fn lists_of(kind: &GroupKind) -> Vec<(String, &'static [&'static str], Meaning)>
         all.extend(lists.iter().map(|(path, keys, meaning)| (format!("{prefix}{path}"), *keys, *meaning)));
     };
     add("", METADATA);
-    let kind = (kind.group.as_str(), kind.kind.as_str());
-    let pod = match kind {
-        ("", "Pod") => Some(""),
-        ("", "PodTemplate") => Some("template."),
-        ("batch", "CronJob") => Some("spec.jobTemplate.spec.template."),
-        ("apps", _) | ("batch", "Job") | ("", "ReplicationController") => Some("spec.template."),
-        _ => None,
-    };
-    if let Some(pod) = pod {
+    if let Some(pod) = pod_path(kind) {
         add(pod, METADATA);
         CONTAINER_LISTS.iter().for_each(|containers| add(&format!("{pod}spec.{containers}.*."), CONTAINER));
         add(pod, POD);
     }
-    let own: &[(&str, &[&str])] = match kind {
+    let own: &[(&str, &[&str])] = match (kind.group.as_str(), kind.kind.as_str()) {
         ("", "Service") => &[("spec.ports", &["port", "protocol"])],
         ("", "ServiceAccount") => &[("secrets", NAME)],
         ("batch", "CronJob") => &[("spec.jobTemplate.metadata.finalizers", &[])],
@@ -195,7 +203,9 @@ fn merge(first: &mut Value, repeat: &Value, keys: &[&str], meaning: Meaning) -> 
         }
         Meaning::ContainerPort if agree_but_for("name") => {
             if is_named(first) && is_named(repeat) {
-                return Err("and server-side apply keeps one name for a port; remove one, and refer to the other");
+                return Err(
+                    "and other objects need both names, but server-side apply keeps one name for a port; remove one, and refer to the other",
+                );
             }
             if is_named(repeat) {
                 first.clone_from(repeat);

@@ -38,6 +38,7 @@ fn a_repeat_with_one_meaning_is_given_that_meaning() {
             "[{containerPort: 80}, {containerPort: 80, protocol: TCP, name: web}, {containerPort: 80, protocol: UDP}]",
             "[{containerPort: 80, protocol: TCP, name: web}, {containerPort: 80, protocol: UDP}]",
         ),
+        ("ports", "[{containerPort: 80, name: a}, {containerPort: 80, name: b}]", "[{containerPort: 80, name: a}]"),
         ("imagePullSecrets", "[{name: a}, {}, {name: a}, {name: ''}]", "[{name: a}, {}]"),
         ("hostAliases", "[{ip: i, hostnames: [a, b]}, {ip: i, hostnames: [b, c]}]", "[{ip: i, hostnames: [a, b, c]}]"),
         ("volumes", "[{name: v, emptyDir: {}}, {name: v, emptyDir: {}}]", "[{name: v, emptyDir: {}}]"),
@@ -55,7 +56,6 @@ fn any_other_repeat_is_refused_with_its_file_and_entry() {
             "[{name: a, mountPath: /m}, {name: b, mountPath: /m}]",
             "a.json:1: Pod default/p: spec.containers[0].volumeMounts[1] repeats mountPath \"/m\" from entry 0, and they",
         ),
-        ("ports", "[{containerPort: 80, name: a}, {containerPort: 80, name: b}]", "keeps one name for a port"),
         ("ports", "[{containerPort: 80, hostPort: 1}, {containerPort: 80, hostPort: 2}]", "they differ"),
         (
             "env",
@@ -70,6 +70,45 @@ fn any_other_repeat_is_refused_with_its_file_and_entry() {
     ] {
         assert_refused(resolved(field, yaml(written)), complaint);
     }
+}
+
+#[test]
+fn a_port_with_two_names_keeps_one_and_is_still_reached() {
+    let object = |version: &str, kind: &str, name: &str, spec: &str| {
+        yaml(&format!("{{apiVersion: {version}, kind: {kind}, metadata: {{name: {name}}}, spec: {spec}}}"))
+    };
+    let workload = |name, container: &str| {
+        let pod = format!("{{metadata: {{labels: {{app: web}}}}, spec: {{containers: [{container}]}}}}");
+        object("apps/v1", "Deployment", name, &format!("{{template: {pod}}}"))
+    };
+    let service = |app: &str| {
+        let ports = "[{port: 1, targetPort: a}, {port: 2, targetPort: b}]";
+        object("v1", "Service", app, &format!("{{selector: {{app: {app}}}, ports: {ports}}}"))
+    };
+    let policy = |ports: &str| {
+        object("networking.k8s.io/v1", "NetworkPolicy", "p", &format!("{{ingress: [{{ports: {ports}}}]}}"))
+    };
+    // The container's port names, its probe's port, and the target ports of its own Service and of another.
+    let outcome = |extra: Option<Value>| {
+        let ports = "[{containerPort: 80, name: a}, {containerPort: 80, name: b}]";
+        let web = workload("web", &format!("{{name: c, ports: {ports}, readinessProbe: {{httpGet: {{port: b}}}}}}"));
+        let items = Vec::from_iter([web, service("web"), service("other")].into_iter().chain(extra));
+        let found = rendered(&json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
+        assert!(found.warnings[0].to_string().contains("port 80 keeps the name"), "{:?}", found.warnings);
+        let spec = |kind, name| {
+            &found.objects.iter().find(|m| m.object.kind() == kind && m.object.name() == name).unwrap().object["spec"]
+        };
+        let each = |of: &Value, field: &str| Value::from_iter(of["ports"].items().iter().map(|p| p[field].clone()));
+        let container = &spec("Deployment", "web")["template"]["spec"]["containers"][0];
+        let [own, other] = ["web", "other"].map(|name| each(spec("Service", name), "targetPort"));
+        Ok(json!([each(container, "name"), container["readinessProbe"]["httpGet"]["port"], own, other]))
+    };
+    assert_eq!(outcome(None), Ok(yaml("[[a], 80, [a, 80], [a, b]]")));
+    let keeps_b = Ok(yaml("[[b], b, [80, b], [a, b]]"));
+    assert_eq!(outcome(Some(policy("[{port: b}]"))), keeps_b);
+    let canary = workload("canary", "{name: c, ports: [{containerPort: 80, name: a}, {containerPort: 81, name: b}]}");
+    assert_eq!(outcome(Some(canary)), keeps_b);
+    assert_refused(outcome(Some(policy("[{port: a}, {port: b}]"))), "other objects need both names");
 }
 
 #[test]
