@@ -1,6 +1,6 @@
 //! Turns rendered objects into desired children, by what the cluster says of their kinds.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::cluster::Discovery;
@@ -14,12 +14,13 @@ use crate::status::{Obstacle, Reason};
 pub(crate) async fn prepare(
     discovery: &Discovery,
     parent: &Parent,
-    manifests: Vec<Manifest>,
+    mut manifests: Vec<Manifest>,
     default_namespace: &str,
 ) -> Result<Vec<Desired>, Obstacle> {
     let failed = |problem: manifest::Problem| Obstacle::new(Reason::RenderFailed, problem.to_string());
     let (set, shard_labels) = (Arc::new(parent.set.clone()), parent.shard.labels_for_children(&parent.object));
     let (mut children, mut ids) = (Vec::with_capacity(manifests.len()), HashSet::new());
+    drop_nulls(discovery, &mut manifests).await;
     for mut manifest in manifests {
         manifest::require_name(&manifest).map_err(failed)?;
         // A kind that is not served yet keeps the scope that the render guessed.
@@ -39,6 +40,33 @@ pub(crate) async fn prepare(
     children.sort_by_cached_key(|child| (child.policy.wave, child.id.kind.stage()));
     let out_of_reach = Vec::from_iter(children.iter().filter_map(|child| parent.check_reach(&child.id).err()));
     if out_of_reach.is_empty() { Ok(children) } else { Err(Obstacle::with_messages(Reason::Forbidden, out_of_reach)) }
+}
+
+/// Goes by the CRD among the manifests, or else by the cluster's. Without either, the API server has the last word.
+async fn drop_nulls(discovery: &Discovery, manifests: &mut [Manifest]) {
+    let mut crds = HashMap::new();
+    for at in 0..manifests.len() {
+        let object = &manifests[at].object;
+        if !plan::has_nulls(object) {
+            continue;
+        }
+        let kind = object.group_kind();
+        if !crds.contains_key(&kind) {
+            let mut own = manifests.iter().map(|it| &it.object).filter(|it| it.group_kind().is_crd());
+            let own = own.find(|crd| crd["spec"]["group"] == *kind.group && crd["spec"]["names"]["kind"] == *kind.kind);
+            let crd = if own.is_some() {
+                own.cloned()
+            } else if let Ok(Some(resource)) = discovery.resolve(object.api_version(), object.kind()).await {
+                discovery.crd(&resource).await.ok().flatten()
+            } else {
+                None
+            };
+            crds.insert(kind.clone(), crd);
+        }
+        if let Some(Some(crd)) = crds.get(&kind) {
+            plan::drop_nulls(&mut manifests[at].object, crd);
+        }
+    }
 }
 
 /// The hooks of these phases that have not run. One that is in both phases is there twice.

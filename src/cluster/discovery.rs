@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::facts::CrdHintCache;
 use super::resource::{escape, group_version_path};
@@ -28,6 +29,11 @@ pub(crate) struct Discovery {
 impl Discovery {
     pub fn new(cluster: Cluster) -> Self {
         Self { cluster, answers: Mutex::default(), crd_hints: CrdHintCache::default() }
+    }
+
+    /// The CRD that defines a kind. It is read each time, since CRDs are too large to keep.
+    pub async fn crd(&self, resource: &Resource) -> Result<Option<Value>, Error> {
+        self.cluster.read(&Resource::crds(), "", &resource.crd_name()).await
     }
 
     /// None if the kind is not served at that version.

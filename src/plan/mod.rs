@@ -7,6 +7,7 @@ mod drift;
 mod exclusive;
 mod fields;
 pub(crate) mod hook;
+mod nulls;
 mod ownership;
 mod references;
 mod removal;
@@ -20,6 +21,7 @@ pub(crate) use desired::{Desired, normalise, place};
 pub(crate) use drift::Drift;
 pub(crate) use exclusive::clearing_patch;
 pub(crate) use fields::as_applied;
+pub(crate) use nulls::{drop_nulls, has_nulls};
 pub(crate) use references::{ForwardReference, Need, forward_references};
 pub(crate) use removal::{
     PruneAction, contains_any, prune_action, prune_action_of_recorded, release_patch, removal_order,

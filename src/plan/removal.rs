@@ -66,13 +66,15 @@ pub(crate) fn contains_any(live: &Value, staying: &[ObjectId]) -> bool {
 ///
 /// Webhooks and custom resources go first whatever their wave: they need workloads to answer and to finalize them.
 /// A claim cannot go while a pod mounts it, nor a volume while it is claimed, so they follow whatever their wave.
+/// An aggregated ClusterRole goes before other roles: Kubernetes may create it again while it reacts to their deletion.
 /// Namespaces and CRDs go last, because they take other objects along.
 pub(crate) fn removal_order(live: &Value) -> impl Ord + Copy + Send + use<> {
     let stage = live.group_kind().stage();
     let wave = policy::wave(live);
     let tier = if stage == Stage::Workloads { Stage::Configuration } else { stage };
     let storage = ["PersistentVolumeClaim", "PersistentVolume"].iter().position(|kind| live.is("", kind));
-    (Reverse(tier), storage, Reverse((wave, stage)))
+    let is_aggregated = live.is("rbac.authorization.k8s.io", "ClusterRole") && live["aggregationRule"].is_object();
+    (Reverse(tier), storage, Reverse((wave, stage, is_aggregated)))
 }
 
 #[cfg(test)]
@@ -122,16 +124,20 @@ mod tests {
     #[test]
     fn custom_resources_go_before_their_operator_and_later_waves_before_earlier() {
         let object = |api_version: &str, kind: &str, wave: i32| json!({"apiVersion": api_version, "kind": kind, "metadata": {"annotations": {policy::WAVE: wave.to_string()}}});
+        let mut aggregated = object("rbac.authorization.k8s.io/v1", "ClusterRole", 0);
+        aggregated["aggregationRule"] = json!({});
         let order = [
             object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", 0),
             object("example.com/v1", "Database", 0),
             object("v1", "ConfigMap", 1),
             object("apps/v1", "Deployment", 0),
-            object("v1", "ServiceAccount", 0),
+            aggregated,
+            object("rbac.authorization.k8s.io/v1", "ClusterRole", 0),
             object("v1", "PersistentVolumeClaim", 1),
             object("v1", "PersistentVolume", 2),
             object("v1", "Namespace", 2),
         ];
         assert!(order.windows(2).all(|pair| removal_order(&pair[0]) < removal_order(&pair[1])));
+        assert!(removal_order(&object("v1", "ServiceAccount", 0)) == removal_order(&order[5]));
     }
 }

@@ -126,3 +126,29 @@ fn a_cycle_is_spelt_out_on_each_of_its_parents() {
     c.set(json!({"dependsOn": null}));
     a.ready();
 }
+
+#[test]
+fn a_null_in_a_custom_resource_is_dropped_unless_its_schema_allows_it() {
+    let scene = Scene::new("nulls");
+    let schema = "{type: object, properties: {spec: {type: object, properties: {
+        map: {type: object}, optional: {type: string, nullable: true},
+        list: {type: array, items: {type: object, additionalProperties: {type: string}}},
+        open: {type: object, x-kubernetes-preserve-unknown-fields: true} } } } }";
+    let crd = |kind: &str, plural: &str| {
+        let version = format!("{{name: v1, served: true, storage: true, schema: {{openAPIV3Schema: {schema} }} }}");
+        let names = format!("names: {{kind: {kind}, plural: {plural}}}");
+        let spec = format!("spec: {{group: nulls.example.com, scope: Namespaced, {names}, versions: [{version}]}}");
+        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.nulls.example.com"), &spec)
+    };
+    scene.apply(&crd("Foreign", "foreigns"));
+    crate::support::world::until("the kind", || {
+        scene.world.get("/apis/nulls.example.com/v1").is_some_and(|group| group.to_string().contains("Foreign"))
+    });
+    let spec = "spec: {map: null, optional: null, list: [{a: null, b: x}], open: {a: null} }";
+    let resource = |kind| object("nulls.example.com/v1", kind, "a", spec);
+    scene.bundle(&[("a.yaml", &(crd("Own", "owns") + &resource("Own") + &resource("Foreign")))]);
+    scene.cluster_release(json!({})).ready();
+    for kind in ["Own.nulls.example.com", "Foreign.nulls.example.com"] {
+        assert_eq!(scene.find(kind, "a")["spec"], json!({"optional": null, "list": [{"b": "x"}], "open": {"a": null}}));
+    }
+}
