@@ -110,7 +110,10 @@ impl Program {
             Failure::OutOfMemory => over(format!("needed more than the limit of {} MiB of memory", memory >> 20)),
             Failure::TooMuchOutput => over(format!("printed more than the limit of {} MiB", output >> 20)),
             Failure::Killed(signal) => BuildError::transient(format!("{subject}: {name} was ended by signal {signal}")),
-            Failure::Crashed(line) => BuildError::transient(format!("{subject}: {name} crashed: {line}")),
+            Failure::Crashed(line) => BuildError::transient(format!(
+                "{subject}: {name} crashed, as it may at the limit of {} MiB of memory: {line}",
+                memory >> 20
+            )),
             Failure::Io(error) => BuildError::transient(format!("{subject}: cannot run {name}: {error}")),
         }
     }
@@ -246,7 +249,7 @@ mod tests {
             ("echo 'Error: out of memory' >&2; exit 1", false, "c: out of memory"),
             ("echo 'fatal error: out of memory' >&2; exit 2", false, "limit of 512 MiB"),
             ("kill -9 $$", true, "signal 9"),
-            ("echo 'fatal error: fault\n\ngoroutine 1' >&2; exit 2", true, "helm crashed: fatal error: fault"),
+            ("echo 'fatal error: fault\n\ngoroutine 1' >&2; exit 2", true, "512 MiB of memory: fatal error: fault"),
         ] {
             let found = HELM.explain("c", shell(script, LIMITS).await.unwrap_err());
             assert!(found.is_transient == is_transient && found.error.to_string().contains(message), "{found:?}");

@@ -71,7 +71,7 @@ fn a_broken_chart_gives_helm_s_own_message() {
         (("templates/a.yaml", "\n{{ fail \"no way\" }}"), "execution error at (c/templates/a.yaml:2:3): no way"),
         (("templates/a.yaml", "\n\n{{ nope }}"), "parse error at (c/templates/a.yaml:3)"),
         (("templates/a.yaml", "a: 1\n  b: 2"), "YAML parse error on c/templates/a.yaml"),
-        (("templates/a.yaml", "{{ repeat 2000000000 \"x\" | len }}"), "more than the limit of 512 MiB"),
+        (("templates/a.yaml", "{{ repeat 2000000000 \"x\" | len }}"), "the limit of 512 MiB"),
         (needy, "chart requires kubeVersion"),
     ] {
         let output = command(folder(&[CHART, file]).path(), "render . --name web");
