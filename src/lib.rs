@@ -33,6 +33,8 @@ mod plan;
 mod reconcile;
 #[cfg(feature = "controller")]
 mod render;
+#[cfg(feature = "controller")]
+mod rollout;
 #[cfg(feature = "sandbox")]
 #[doc(hidden)]
 pub mod sandbox;

@@ -35,6 +35,18 @@ spec:
           name: Message
           priority: 1
           type: string
+        - jsonPath: ".status.rollout.phase"
+          name: Rollout
+          priority: 1
+          type: string
+        - jsonPath: ".status.sourceRevision"
+          name: Source-Revision
+          priority: 1
+          type: string
+        - jsonPath: ".status.lastFetchedAt"
+          name: Fetched
+          priority: 1
+          type: date
       name: v1alpha1
       schema:
         openAPIV3Schema:
@@ -97,6 +109,108 @@ spec:
                   maxLength: 253
                   pattern: "^[A-Za-z0-9][A-Za-z0-9._-]*$"
                   type: string
+                rollout:
+                  description: The stages in which a changed package reaches the parents. Without them, it reaches all at once.
+                  properties:
+                    deadline:
+                      description: How long each parent has to become Ready, such as 10m. Without it, only a parent that stalls has failed.
+                      maxLength: 20
+                      minLength: 2
+                      pattern: "^([0-9]{1,4}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$"
+                      type: string
+                      x-kubernetes-validations:
+                        - message: must be more than 0s
+                          rule: self.matches('[1-9]')
+                    maxFailures:
+                      description: How many parents may fail before the rollout stops. The default is 0.
+                      format: int64
+                      maximum: 1000
+                      minimum: 0
+                      type: integer
+                    onFailure:
+                      description: Halt (the default) lets no more parents move; Rollback also takes back those that have.
+                      enum:
+                        - Halt
+                        - Rollback
+                      type: string
+                    stages:
+                      description: In order. A parent is in the first that selects it, and the last takes the rest.
+                      items:
+                        properties:
+                          approval:
+                            description: Whether it starts only after `rollcall rollout approve`.
+                            type: boolean
+                          maxConcurrent:
+                            description: "How many of its parents move at once: a count, or a share such as 25%. The default is all."
+                            minimum: 1
+                            pattern: "^([1-9][0-9]?|100)%$"
+                            x-kubernetes-int-or-string: true
+                          name:
+                            description: The stage's name.
+                            maxLength: 63
+                            pattern: "^[A-Za-z0-9][A-Za-z0-9._-]*$"
+                            type: string
+                          selector:
+                            description: The parents in this stage, by their labels. The last stage takes the rest, whatever it selects.
+                            properties:
+                              matchExpressions:
+                                description: Requirements that its labels must meet.
+                                items:
+                                  properties:
+                                    key:
+                                      description: The label's key.
+                                      type: string
+                                    operator:
+                                      description: In, NotIn, Exists or DoesNotExist.
+                                      enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                      type: string
+                                    values:
+                                      description: For In and NotIn.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                    - key
+                                    - operator
+                                  type: object
+                                  x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
+                                maxItems: 32
+                                type: array
+                              matchLabels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels that a parent must have.
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                              - message: an empty selector takes every parent; give matchLabels or matchExpressions, or leave it out of the last stage
+                                rule: "(has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions) > 0)"
+                          soak:
+                            description: How long its parents must stay Ready before the next stage starts, such as 10m.
+                            maxLength: 20
+                            minLength: 2
+                            pattern: "^([0-9]{1,4}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$"
+                            type: string
+                        required:
+                          - name
+                        type: object
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                      x-kubernetes-validations:
+                        - message: two stages have the same name
+                          rule: self.all(stage, self.exists_one(other, other.name == stage.name))
+                        - message: every stage but the last needs a selector; one without would leave no parent for those after it
+                          rule: self.all(stage, has(stage.selector) || stage.name == self[size(self) - 1].name)
+                  required:
+                    - stages
+                  type: object
                 settings:
                   description: A rollcall.yaml for packages that have none, such as charts.
                   properties:
@@ -307,7 +421,7 @@ spec:
                   description: The version that each channel points at. Empty for a single package, which answers to every channel.
                   type: object
                 conditions:
-                  description: "Ready: the source loads. RolledOut: every parent is Ready on what the source now offers."
+                  description: "Ready: the source loads. RolledOut: every parent is Ready on what the source now offers. Reconciling and Stalled: a staged rollout is under way, or has stopped."
                   items:
                     description: One observation about an object, in Kubernetes' usual form.
                     properties:
@@ -348,6 +462,13 @@ spec:
                   items:
                     type: string
                   type: array
+                lastFetchedAt:
+                  description: When a remote source or a directory was last fetched. It is renewed at most every four minutes if nothing else changes.
+                  format: date-time
+                  type: string
+                lastHandledFetch:
+                  description: The value that the annotation rollcall.dev/fetch had when the last fetch began.
+                  type: string
                 needsChannel:
                   description: True for a repository, which offers a parent that names no version only what its channel points at.
                   type: boolean
@@ -374,6 +495,119 @@ spec:
                 revision:
                   description: The digest of everything that the source offers.
                   type: string
+                rollout:
+                  description: How far the latest change has got through the stages.
+                  properties:
+                    admitted:
+                      description: The last parent of that stage that may move, in the order of kind, namespace and name; * for all.
+                      type: string
+                    failed:
+                      description: The parents that have failed on this change.
+                      items:
+                        type: string
+                      type: array
+                    from:
+                      description: The last revision of the bundle that was rolled out in full.
+                      type: string
+                    fromOffers:
+                      description: What `from` offered, for the parents that wait.
+                      properties:
+                        revisions:
+                          additionalProperties:
+                            type: string
+                          description: Each package's digest, by `version/NAME` and `channel/NAME`. A single package is also `channel/*`.
+                          type: object
+                        sourceRevisions:
+                          additionalProperties:
+                            type: string
+                          description: The commit or the artifact's digest that each of those came from.
+                          type: object
+                      type: object
+                    lastHandledAbort:
+                      description: The last value of the annotation rollcall.dev/abort that was acted on.
+                      type: string
+                    lastHandledRetry:
+                      description: The last value of the annotation rollcall.dev/retry that was acted on.
+                      type: string
+                    message:
+                      description: What it waits for, or why it has stopped.
+                      type: string
+                    number:
+                      description: Counts the rollouts. A change that replaces one under way keeps its number.
+                      format: int64
+                      type: integer
+                    passed:
+                      description: The stages that are done.
+                      items:
+                        type: string
+                      type: array
+                    phase:
+                      description: Progressing, Soaking, AwaitingApproval, Halted, RolledBack or Done.
+                      enum:
+                        - Progressing
+                        - Soaking
+                        - AwaitingApproval
+                        - Halted
+                        - RolledBack
+                        - Done
+                      type: string
+                    retries:
+                      description: How often `rollcall rollout retry` has resumed a rollout.
+                      format: int64
+                      type: integer
+                    soakingSince:
+                      description: When that stage's soak began.
+                      format: date-time
+                      type: string
+                    stage:
+                      description: The stage that it is at.
+                      type: string
+                    stages:
+                      description: Each stage's progress.
+                      items:
+                        properties:
+                          failed:
+                            description: Those that have failed on it.
+                            format: int64
+                            type: integer
+                          name:
+                            description: The stage's name.
+                            type: string
+                          ready:
+                            description: Those that are Ready on it.
+                            format: int64
+                            type: integer
+                          total:
+                            description: Its parents that the change concerns.
+                            format: int64
+                            type: integer
+                          updated:
+                            description: Those that have taken it.
+                            format: int64
+                            type: integer
+                        type: object
+                      type: array
+                    to:
+                      description: The revision that is being rolled out.
+                      type: string
+                    toOffers:
+                      description: What `to` offers.
+                      properties:
+                        revisions:
+                          additionalProperties:
+                            type: string
+                          description: Each package's digest, by `version/NAME` and `channel/NAME`. A single package is also `channel/*`.
+                          type: object
+                        sourceRevisions:
+                          additionalProperties:
+                            type: string
+                          description: The commit or the artifact's digest that each of those came from.
+                          type: object
+                      type: object
+                  type: object
+                sourceRevision:
+                  description: The commit that was fetched, or the digest of the artifact that the channel stable points at.
+                  type: string
                 versions:
                   description: The versions found, lowest first.
                   items:
@@ -391,6 +625,9 @@ spec:
                         type: integer
                       revision:
                         description: The package's digest, which a parent on this version shows in its status.
+                        type: string
+                      sourceRevision:
+                        description: The commit or the artifact's digest that it came from.
                         type: string
                       version:
                         description: The package's version; empty if it has none.
@@ -473,6 +710,12 @@ spec:
                 createNamespace:
                   description: Add the target namespace as a child.
                   type: boolean
+                deadline:
+                  description: How long a new render has to become Ready, such as 10m. Without it, only a render that stalls has failed.
+                  maxLength: 20
+                  minLength: 2
+                  pattern: "^([0-9]{1,4}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$"
+                  type: string
                 deletionPolicy:
                   description: Delete (the default) removes the children with the parent; Orphan leaves them running.
                   enum:
@@ -501,8 +744,20 @@ spec:
                     type: object
                   maxItems: 64
                   type: array
+                history:
+                  description: How many renders are stored to go back to, the present one included. The default is none.
+                  format: int64
+                  maximum: 100
+                  minimum: 0
+                  type: integer
                 imageRegistry:
                   description: Replaces the registry host of every container's image, and keeps its path, tag and digest.
+                  type: string
+                onFailure:
+                  description: Hold (the default) leaves a failed render in place; Rollback applies the last one that was Ready, and implies a history.
+                  enum:
+                    - Hold
+                    - Rollback
                   type: string
                 patches:
                   description: "Changes to the rendered objects: partial objects, or {target: {kind, name}, ops: [JSON patch]}."
@@ -516,6 +771,11 @@ spec:
                   maxLength: 53
                   pattern: "^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$"
                   type: string
+                rollbackTo:
+                  description: The number of a render in status.history. While it is set, that render runs, whatever the bundle and the values say.
+                  format: int64
+                  minimum: 1
+                  type: integer
                 serviceAccountName:
                   description: The account of the parent's own namespace as which children are written. Only for namespaced parents.
                   pattern: "^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$"
@@ -658,6 +918,10 @@ spec:
                   x-kubernetes-list-map-keys:
                     - type
                   x-kubernetes-list-type: map
+                currentRender:
+                  description: The number of the one that runs.
+                  format: int64
+                  type: integer
                 errors:
                   description: What stopped a render, an apply or a delete.
                   items:
@@ -666,11 +930,62 @@ spec:
                 healthy:
                   description: True exactly when the Ready condition is True.
                   type: boolean
+                history:
+                  description: The renders that were applied, newest first.
+                  items:
+                    description: One render that was applied.
+                    properties:
+                      appliedAt:
+                        description: When it began to be applied. The deadline counts from here.
+                        format: date-time
+                        type: string
+                      fallback:
+                        description: The last render before it that was Ready.
+                        format: int64
+                        type: integer
+                      inputs:
+                        description: A digest of the package, the values and the settings. A new one makes a new render.
+                        type: string
+                      message:
+                        description: Why it failed.
+                        type: string
+                      number:
+                        description: What rollbackTo calls this render.
+                        format: int64
+                        type: integer
+                      outcome:
+                        description: Progressing, Ready once it has been, Failed, or Superseded if another replaced it before either.
+                        enum:
+                          - Progressing
+                          - Ready
+                          - Failed
+                          - Superseded
+                        type: string
+                      revision:
+                        description: The package's digest.
+                        type: string
+                      rolledBack:
+                        description: Whether the controller went back from it to its fallback.
+                        type: boolean
+                      sourceRevision:
+                        description: The commit or the artifact's digest that the package came from.
+                        type: string
+                      stored:
+                        description: Whether its objects are stored, so that the parent can go back to it.
+                        type: boolean
+                      version:
+                        description: The package's version.
+                        type: string
+                    type: object
+                  type: array
                 kept:
                   description: Objects that the package no longer lists and that were left in place, not deleted; the latest 100.
                   items:
                     type: string
                   type: array
+                lastHandledRetry:
+                  description: The last value of the annotation rollcall.dev/retry that was acted on.
+                  type: string
                 lastReadyVersion:
                   description: The version on which the parent was last Ready.
                   type: string
@@ -699,6 +1014,41 @@ spec:
                   type: array
                 revision:
                   description: The digest of that package. Values are no part of it.
+                  type: string
+                rollout:
+                  description: The change that this parent last took in a staged rollout of its bundle.
+                  properties:
+                    choice:
+                      description: The version or the channel that the parent followed.
+                      type: string
+                    number:
+                      description: The rollout's number in the bundle's status.
+                      format: int64
+                      type: integer
+                    readyGeneration:
+                      description: The last generation that was Ready on that package.
+                      format: int64
+                      type: integer
+                    retries:
+                      description: How often the rollout had been retried.
+                      format: int64
+                      type: integer
+                    revision:
+                      description: The digest of the package that it took.
+                      type: string
+                    rolledBackWith:
+                      description: "If the rollout took the parent back to that package: the digest of the inputs that it went back with."
+                      type: string
+                    unreadySince:
+                      description: Since when it has not been Ready on that package. The rollout's deadline counts from here.
+                      format: date-time
+                      type: string
+                    wasReady:
+                      description: Whether it was Ready before the rollout reached it. Only then can it fail the rollout.
+                      type: boolean
+                  type: object
+                sourceRevision:
+                  description: The commit or the artifact's digest that brought this package.
                   type: string
                 summary:
                   description: Current children / all children.
@@ -782,6 +1132,12 @@ spec:
                 createNamespace:
                   description: Add the target namespace as a child.
                   type: boolean
+                deadline:
+                  description: How long a new render has to become Ready, such as 10m. Without it, only a render that stalls has failed.
+                  maxLength: 20
+                  minLength: 2
+                  pattern: "^([0-9]{1,4}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$"
+                  type: string
                 deletionPolicy:
                   description: Delete (the default) removes the children with the parent; Orphan leaves them running.
                   enum:
@@ -810,8 +1166,20 @@ spec:
                     type: object
                   maxItems: 64
                   type: array
+                history:
+                  description: How many renders are stored to go back to, the present one included. The default is none.
+                  format: int64
+                  maximum: 100
+                  minimum: 0
+                  type: integer
                 imageRegistry:
                   description: Replaces the registry host of every container's image, and keeps its path, tag and digest.
+                  type: string
+                onFailure:
+                  description: Hold (the default) leaves a failed render in place; Rollback applies the last one that was Ready, and implies a history.
+                  enum:
+                    - Hold
+                    - Rollback
                   type: string
                 patches:
                   description: "Changes to the rendered objects: partial objects, or {target: {kind, name}, ops: [JSON patch]}."
@@ -825,6 +1193,11 @@ spec:
                   maxLength: 53
                   pattern: "^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$"
                   type: string
+                rollbackTo:
+                  description: The number of a render in status.history. While it is set, that render runs, whatever the bundle and the values say.
+                  format: int64
+                  minimum: 1
+                  type: integer
                 serviceAccountName:
                   description: The account of the parent's own namespace as which children are written. Only for namespaced parents.
                   pattern: "^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$"
@@ -972,6 +1345,10 @@ spec:
                   x-kubernetes-list-map-keys:
                     - type
                   x-kubernetes-list-type: map
+                currentRender:
+                  description: The number of the one that runs.
+                  format: int64
+                  type: integer
                 errors:
                   description: What stopped a render, an apply or a delete.
                   items:
@@ -980,11 +1357,62 @@ spec:
                 healthy:
                   description: True exactly when the Ready condition is True.
                   type: boolean
+                history:
+                  description: The renders that were applied, newest first.
+                  items:
+                    description: One render that was applied.
+                    properties:
+                      appliedAt:
+                        description: When it began to be applied. The deadline counts from here.
+                        format: date-time
+                        type: string
+                      fallback:
+                        description: The last render before it that was Ready.
+                        format: int64
+                        type: integer
+                      inputs:
+                        description: A digest of the package, the values and the settings. A new one makes a new render.
+                        type: string
+                      message:
+                        description: Why it failed.
+                        type: string
+                      number:
+                        description: What rollbackTo calls this render.
+                        format: int64
+                        type: integer
+                      outcome:
+                        description: Progressing, Ready once it has been, Failed, or Superseded if another replaced it before either.
+                        enum:
+                          - Progressing
+                          - Ready
+                          - Failed
+                          - Superseded
+                        type: string
+                      revision:
+                        description: The package's digest.
+                        type: string
+                      rolledBack:
+                        description: Whether the controller went back from it to its fallback.
+                        type: boolean
+                      sourceRevision:
+                        description: The commit or the artifact's digest that the package came from.
+                        type: string
+                      stored:
+                        description: Whether its objects are stored, so that the parent can go back to it.
+                        type: boolean
+                      version:
+                        description: The package's version.
+                        type: string
+                    type: object
+                  type: array
                 kept:
                   description: Objects that the package no longer lists and that were left in place, not deleted; the latest 100.
                   items:
                     type: string
                   type: array
+                lastHandledRetry:
+                  description: The last value of the annotation rollcall.dev/retry that was acted on.
+                  type: string
                 lastReadyVersion:
                   description: The version on which the parent was last Ready.
                   type: string
@@ -1013,6 +1441,41 @@ spec:
                   type: array
                 revision:
                   description: The digest of that package. Values are no part of it.
+                  type: string
+                rollout:
+                  description: The change that this parent last took in a staged rollout of its bundle.
+                  properties:
+                    choice:
+                      description: The version or the channel that the parent followed.
+                      type: string
+                    number:
+                      description: The rollout's number in the bundle's status.
+                      format: int64
+                      type: integer
+                    readyGeneration:
+                      description: The last generation that was Ready on that package.
+                      format: int64
+                      type: integer
+                    retries:
+                      description: How often the rollout had been retried.
+                      format: int64
+                      type: integer
+                    revision:
+                      description: The digest of the package that it took.
+                      type: string
+                    rolledBackWith:
+                      description: "If the rollout took the parent back to that package: the digest of the inputs that it went back with."
+                      type: string
+                    unreadySince:
+                      description: Since when it has not been Ready on that package. The rollout's deadline counts from here.
+                      format: date-time
+                      type: string
+                    wasReady:
+                      description: Whether it was Ready before the rollout reached it. Only then can it fail the rollout.
+                      type: boolean
+                  type: object
+                sourceRevision:
+                  description: The commit or the artifact's digest that brought this package.
                   type: string
                 summary:
                   description: Current children / all children.

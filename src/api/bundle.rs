@@ -7,9 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub(crate) use super::bundle_status::{BundleStatus, OfferedVersion, ParentCounts};
+use super::rollout::RolloutSpec;
 use super::status::open_object;
-use super::{Condition, is_default};
-use crate::health::{Judge, Rule};
+use super::{DURATION_PATTERN, duration, is_default};
+
+/// On a bundle. Each new value makes its source be fetched at once.
+pub(crate) const FETCH_ANNOTATION: &str = "rollcall.dev/fetch";
 
 /// Where an addon's packages are, and who may install them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,7 +28,7 @@ pub(crate) struct BundleSpec {
     pub package: Option<String>,
     /// How often a directory or a remote source is looked at, such as 30s or 1h30m. The default is 5m.
     #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(regex(pattern = r"^([0-9]{1,4}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$"), length(min = 2))]
+    #[schemars(regex(pattern = DURATION_PATTERN), length(min = 2))]
     pub interval: Option<String>,
     /// The version that addons.k8s.io/min-operator-version annotations are checked against. Unset, they are not checked.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -38,12 +42,14 @@ pub(crate) struct BundleSpec {
     /// A rollcall.yaml for packages that have none, such as charts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: Option<PackageSettings>,
+    /// The stages in which a changed package reaches the parents. Without them, it reaches all at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Option<RolloutSpec>,
 }
 
 impl BundleSpec {
     pub fn interval(&self) -> Duration {
-        let given = self.interval.as_deref().and_then(|text| text.parse::<jiff::SignedDuration>().ok());
-        given.map_or(Duration::from_secs(300), |interval| interval.unsigned_abs().max(Duration::from_secs(1)))
+        duration(self.interval.as_deref()).map_or(Duration::from_secs(300), |given| given.max(Duration::from_secs(1)))
     }
 }
 
@@ -268,82 +274,6 @@ pub(crate) enum TenantSetting {
     ValuesFrom,
     Adopt,
     ChartValues,
-}
-
-/// What the source offers, and how far the parents have followed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub(crate) struct BundleStatus {
-    /// The generation that this status was computed from; -1 until the controller has reported.
-    pub observed_generation: i64,
-    /// The digest of everything that the source offers.
-    #[serde(skip_serializing_if = "is_default")]
-    pub revision: String,
-    /// The versions found, lowest first.
-    #[serde(skip_serializing_if = "is_default")]
-    pub versions: Vec<OfferedVersion>,
-    /// The version that each channel points at. Empty for a single package, which answers to every channel.
-    #[serde(skip_serializing_if = "is_default")]
-    pub channels: BTreeMap<String, String>,
-    /// True for a repository, which offers a parent that names no version only what its channel points at.
-    #[serde(skip_serializing_if = "is_default")]
-    pub needs_channel: bool,
-    /// What is wrong in the packages.
-    #[serde(skip_serializing_if = "is_default")]
-    pub errors: Vec<String>,
-    /// How many parents use this bundle.
-    #[serde(skip_serializing_if = "is_default")]
-    pub parents: Option<ParentCounts>,
-    /// Ready: the source loads. RolledOut: every parent is Ready on what the source now offers.
-    #[serde(skip_serializing_if = "is_default")]
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    pub conditions: Vec<Condition>,
-}
-
-impl BundleStatus {
-    /// How the package of this revision judges its children. None if the bundle does not offer it.
-    pub fn judge(&self, revision: &str) -> Option<Judge> {
-        let offered = self.versions.iter().find(|offered| offered.revision == revision)?;
-        let rules = offered.health.iter().filter_map(|rule| Rule::deserialize(rule).ok());
-        let healthy_for = Duration::from_millis(offered.healthy_for_millis.try_into().unwrap_or_default());
-        Some(Judge::with_rules(rules.collect()).with_healthy_for(healthy_for))
-    }
-
-    /// What a parent with this `version` and `channel` is offered.
-    pub fn offer(&self, version: Option<&str>, channel: &str) -> Option<&OfferedVersion> {
-        match (version.or(self.channels.get(channel).map(String::as_str)), self.versions.as_slice()) {
-            (Some(version), versions) => versions.iter().find(|offered| offered.version == version),
-            (None, [only]) if self.channels.is_empty() && !self.needs_channel => Some(only),
-            (None, _) => None,
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub(crate) struct OfferedVersion {
-    /// The package's version; empty if it has none.
-    pub version: String,
-    /// The package's digest, which a parent on this version shows in its status.
-    pub revision: String,
-    /// The package's health rules, so that children are judged alike after a restart while the source is down.
-    #[serde(skip_serializing_if = "is_default")]
-    #[schemars(with = "Vec<OpenObject>")]
-    pub health: Vec<Value>,
-    /// The package's healthyFor in milliseconds, for the same reason.
-    #[serde(skip_serializing_if = "is_default")]
-    pub healthy_for_millis: i64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub(crate) struct ParentCounts {
-    /// All parents of this bundle.
-    pub total: i64,
-    /// Those whose status describes the revision that the bundle now offers them.
-    pub updated: i64,
-    /// Those that are Ready on it.
-    pub ready: i64,
 }
 
 /// Stands for a list item of any shape in a schema.

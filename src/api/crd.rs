@@ -38,6 +38,9 @@ pub(crate) fn core() -> [Value; 3] {
             column("Parents-Ready", "integer", ".status.parents.ready", 0),
             column("Age", "date", ".metadata.creationTimestamp", 0),
             condition_column("Message", "Ready", "message", 1),
+            column("Rollout", "string", ".status.rollout.phase", 1),
+            column("Source-Revision", "string", ".status.sourceRevision", 1),
+            column("Fetched", "date", ".status.lastFetchedAt", 1),
         ]),
     );
     let mut spec = schema_of::<ParentSpec>();

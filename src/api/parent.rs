@@ -8,10 +8,12 @@ use serde_json::{Map, Value};
 
 use super::bundle::OpenObject;
 use super::status::open_object;
-use super::{GROUP, is_default};
+use super::{DURATION_PATTERN, GROUP, duration, is_default};
 use crate::manifest::{Object, decode};
 
 pub(crate) const DEFAULT_CHANNEL: &str = "stable";
+/// The `history` that `onFailure: Rollback` implies, and that `rollcall install` gives a new parent.
+pub(crate) const DEFAULT_HISTORY: i64 = 10;
 /// With the value "true" and `adopt`, the parent takes over the Helm release of its release name.
 pub(crate) const FROM_HELM_ANNOTATION: &str = "rollcall.dev/from-helm";
 /// The fields of an own kind's spec that are not values.
@@ -126,6 +128,45 @@ pub(crate) struct Settings {
     /// Delete (the default) removes the children with the parent; Orphan leaves them running.
     #[serde(skip_serializing_if = "is_default")]
     pub deletion_policy: DeletionPolicy,
+    /// How many renders are stored to go back to, the present one included. The default is none.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0, max = 100))]
+    pub history: i64,
+    /// The number of a render in status.history. While it is set, that render runs, whatever the bundle and the values say.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub rollback_to: Option<i64>,
+    /// How long a new render has to become Ready, such as 10m. Without it, only a render that stalls has failed.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(regex(pattern = DURATION_PATTERN), length(min = 2, max = 20))]
+    pub deadline: Option<String>,
+    /// Hold (the default) leaves a failed render in place; Rollback applies the last one that was Ready, and implies a history.
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_failure: FailurePolicy,
+}
+
+impl Settings {
+    /// None for `0s` too.
+    pub fn deadline(&self) -> Option<std::time::Duration> {
+        duration(self.deadline.as_deref()).filter(|deadline| !deadline.is_zero())
+    }
+
+    pub fn history_limit(&self) -> usize {
+        let is_implied = self.history == 0 && self.on_failure == FailurePolicy::Rollback;
+        usize::try_from(if is_implied { DEFAULT_HISTORY } else { self.history }).unwrap_or_default()
+    }
+
+    /// Whether `status.history` is kept. A deadline needs an entry for the present render, but stores nothing.
+    pub fn tracks_renders(&self) -> bool {
+        self.history_limit() > 0 || self.deadline().is_some()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum FailurePolicy {
+    #[default]
+    Hold,
+    Rollback,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

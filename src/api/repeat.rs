@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{READY, STALLED};
+use super::{READY, RECONCILING, STALLED};
 use crate::health::Expression;
 use crate::manifest::{ObjectId, is_word};
 
 /// Picks one child.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ChildRef {
     pub kind: String,
@@ -27,7 +27,7 @@ impl ChildRef {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ConditionRule {
     pub child: ChildRef,
@@ -101,10 +101,10 @@ fn camel_case(text: &str) -> impl Iterator<Item = char> {
 }
 
 fn is_reserved(name: &str) -> bool {
-    [READY, STALLED, "Reconciling"].contains(&name)
+    [READY, STALLED, RECONCILING].contains(&name)
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ObservedField {
     /// Where the value goes below `status.observedState`, with dots between the keys.

@@ -3,6 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::history::{HistoryEntry, RolloutPosition};
 use super::{Condition, READY, STALLED};
 use crate::health::Health;
 use crate::manifest::{GroupKind, ObjectId};
@@ -51,6 +52,21 @@ pub struct Status {
     #[serde(skip_serializing_if = "Map::is_empty")]
     #[schemars(schema_with = "open_object")]
     pub observed_state: Map<String, Value>,
+    /// The commit or the artifact's digest that brought this package.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) source_revision: String,
+    /// The renders that were applied, newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) history: Vec<HistoryEntry>,
+    /// The number of the one that runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) current_render: Option<i64>,
+    /// The last value of the annotation rollcall.dev/retry that was acted on.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) last_handled_retry: String,
+    /// The change that this parent last took in a staged rollout of its bundle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rollout: Option<RolloutPosition>,
 }
 
 impl Default for Status {
@@ -69,6 +85,11 @@ impl Default for Status {
             children: Vec::new(),
             kept: Vec::new(),
             observed_state: Map::new(),
+            source_revision: String::new(),
+            history: Vec::new(),
+            current_render: None,
+            last_handled_retry: String::new(),
+            rollout: None,
         }
     }
 }
@@ -88,6 +109,16 @@ impl Status {
     pub fn is_stalled(&self, generation: i64) -> bool {
         self.observed_generation == generation
             && Condition::find(&self.conditions, STALLED).is_some_and(Condition::is_true)
+    }
+
+    /// Whether the controller has gone back by itself from the newest render.
+    pub(crate) fn is_rolled_back(&self) -> bool {
+        self.ready().is_some_and(|ready| ready.reason == "RolledBack")
+    }
+
+    /// The digest of the package that the spec led to. After a rollback that is the one that failed, not the one that runs.
+    pub(crate) fn attempted_revision(&self) -> &str {
+        self.history.first().filter(|_| self.is_rolled_back()).map_or(&self.revision, |failed| &failed.revision)
     }
 }
 

@@ -11,7 +11,7 @@ use futures::StreamExt;
 use crate::reconcile::{LiveObjects, Now, Outcome, Request, Response, Scheduler};
 pub(crate) use dry_run::{Action, Effect, Preview, preview};
 pub(crate) use kinds::{Kinds, ScopeChanged};
-pub(crate) use prepare::{prepare, prepare_hooks};
+pub(crate) use prepare::{prepare, prepare_hooks, prepare_stored};
 
 /// Requests of one parent that are in flight at a time, so that a large parent leaves room for the others.
 const CONCURRENCY: usize = 8;

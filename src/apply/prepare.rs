@@ -38,6 +38,26 @@ pub(crate) async fn prepare(
         children.push(child);
     }
     children.sort_by_cached_key(|child| (child.policy.wave, child.id.kind.stage()));
+    if_in_reach(parent, children)
+}
+
+/// The children of a render from the history, each with the digest that it had.
+pub(crate) fn prepare_stored(
+    parent: &Parent,
+    stored: impl Iterator<Item = (String, serde_json::Value)>,
+) -> Result<Vec<Desired>, Obstacle> {
+    let (set, shard_labels) = (Arc::new(parent.set.clone()), parent.shard.labels_for_children(&parent.object));
+    let mut children = Vec::new();
+    for (digest, object) in stored {
+        let mut child =
+            Desired::new(object, &set, &shard_labels).map_err(|it| Obstacle::new(Reason::RenderFailed, it))?;
+        child.digest = digest;
+        children.push(child);
+    }
+    if_in_reach(parent, children)
+}
+
+fn if_in_reach(parent: &Parent, children: Vec<Desired>) -> Result<Vec<Desired>, Obstacle> {
     let out_of_reach = Vec::from_iter(children.iter().filter_map(|child| parent.check_reach(&child.id).err()));
     if out_of_reach.is_empty() { Ok(children) } else { Err(Obstacle::with_messages(Reason::Forbidden, out_of_reach)) }
 }

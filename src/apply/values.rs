@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::api::parent::{ValuesKind, ValuesSource};
 use crate::cluster::{Cluster, Resource};
-use crate::manifest::{self, ObjectId, Usage};
+use crate::manifest::{self, Object, ObjectId, Usage};
 use crate::status::mask::Mask;
 use crate::status::{Obstacle, Reason};
 
@@ -29,18 +29,27 @@ pub(crate) fn id_of(parent: &ObjectId, source: &ValuesSource) -> ObjectId {
     resource(source.kind).kind.named(source.namespace.as_deref().unwrap_or(&parent.namespace), &source.name)
 }
 
-/// One map of values for each source. What Secrets hold is added to `mask`, even if a later source fails.
+#[derive(Clone, Default)]
+pub(crate) struct ValuesFrom {
+    /// One map of values for each source.
+    pub layers: Vec<Value>,
+    /// Only those who may read a Secret know its uid. In a digest of the values, it keeps others from guessing them.
+    pub secret_uids: Vec<String>,
+}
+
+/// What Secrets hold is added to `mask`, even if a later source fails.
 pub(crate) async fn read_all(
     cluster: &Cluster,
     parent: &ObjectId,
     sources: &[ValuesSource],
     mask: &mut Mask,
-) -> Result<Vec<Value>, ValuesError> {
-    let (mut layers, mut usage) = (Vec::new(), Usage::default());
+) -> Result<ValuesFrom, ValuesError> {
+    let (mut all, mut usage) = (ValuesFrom::default(), Usage::default());
     for source in sources {
-        layers.push(read(cluster, parent, source, mask, &mut usage).await?);
+        let layer = read(cluster, parent, source, mask, &mut usage, &mut all.secret_uids).await?;
+        all.layers.push(layer);
     }
-    Ok(layers)
+    Ok(all)
 }
 
 async fn read(
@@ -49,6 +58,7 @@ async fn read(
     source: &ValuesSource,
     mask: &mut Mask,
     usage: &mut Usage,
+    secret_uids: &mut Vec<String>,
 ) -> Result<Value, ValuesError> {
     let id = id_of(parent, source);
     let key = source.key.as_deref().unwrap_or("values.yaml");
@@ -75,6 +85,7 @@ async fn read(
         .map_err(|problem| error(Reason::InvalidValues, &problem.to_string()))?;
     if source.kind == ValuesKind::Secret {
         mask.add_values(&values);
+        secret_uids.push(object.meta("uid").to_owned());
     }
     match values {
         Value::Null => Ok(Value::Object(<_>::default())),

@@ -16,6 +16,7 @@ use super::parents::{self, Parents};
 use super::queue::Queue;
 use super::value_watches::ValueWatches;
 use crate::cluster::{Cluster, Discovery, PodWatches};
+use crate::health::Judge;
 use crate::plan::Shard;
 use crate::stored::Storage;
 use crate::tools::Tools;
@@ -47,6 +48,13 @@ pub(super) struct Context {
 pub(super) enum Packages {
     Bundles(Bundles),
     Embedded(Arc<Addon>),
+}
+
+impl Packages {
+    /// Adds an embedding operator's own health checks.
+    pub fn extend(&self, judge: Judge) -> Judge {
+        if let Self::Embedded(addon) = self { addon.extend(judge) } else { judge }
+    }
 }
 
 impl Context {

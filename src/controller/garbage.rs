@@ -12,6 +12,7 @@ use super::context::{Context, Packages};
 use crate::backoff::Backoff;
 use crate::manifest::ObjectId;
 use crate::package::Package;
+use crate::reconcile::status_of;
 use crate::stored::{Error, Listed, Subject};
 
 const INTERVAL: Duration = Duration::from_secs(600);
@@ -23,8 +24,9 @@ pub(super) async fn collect(context: Arc<Context>) {
     if let Packages::Embedded(addon) = &context.packages
         && !addon.repository.versions.iter().flat_map(|version| &version.package).any(Package::has_builds)
     {
-        // Such an operator needs no right to the state namespace.
-        return context.storage.assume_empty();
+        // Such an operator needs no right to the state namespace, until a parent asks for a history.
+        context.storage.assume_empty();
+        until_any_record(&context).await;
     }
     // While the controller runs, a record must be unused twice in a row: a restore may create it before its parent.
     let mut unused_before: Option<HashSet<String>> = None;
@@ -37,7 +39,8 @@ pub(super) async fn collect(context: Arc<Context>) {
                 && !listed.iter().any(|head| head.refers_to(secret))
                 && Timestamp::now().duration_since(secret.created) > ABANDONED_AFTER;
             let name = secret.subject.name();
-            let is_unused = unused.contains(&name) || is_gone(&context, &secret.subject).await;
+            let is_unused =
+                unused.contains(&name) || is_dropped(&context, secret) || is_gone(&context, &secret.subject).await;
             if is_abandoned || (is_unused && unused_before.as_ref().is_none_or(|before| before.contains(&name))) {
                 match context.storage.delete(secret).await {
                     Ok(()) => tracing::info!(record = name, "deleted stored state that nothing refers to"),
@@ -48,9 +51,13 @@ pub(super) async fn collect(context: Arc<Context>) {
         }
         unused_before = Some(unused);
         sleep(INTERVAL).await;
-        while !context.storage.has_seen_any() {
-            sleep(INTERVAL).await;
-        }
+        until_any_record(&context).await;
+    }
+}
+
+async fn until_any_record(context: &Context) {
+    while !context.storage.has_seen_any() {
+        sleep(INTERVAL).await;
     }
 }
 
@@ -63,8 +70,8 @@ async fn list(context: &Context) -> Vec<Listed> {
                 tracing::warn!(
                     namespace = context.storage.namespace(),
                     %error,
-                    "cannot use stored state, so charts and kustomizations are refused, and drift is not repaired \
-                    after a restart while a source is down"
+                    "cannot use stored state, so charts and kustomizations are refused, no parent can be rolled back, \
+                    and after a restart no drift is repaired while a source is down or a parent waits for its stage"
                 );
                 return Vec::new();
             }
@@ -73,15 +80,38 @@ async fn list(context: &Context) -> Vec<Listed> {
     }
 }
 
+/// Whether the parent or the bundle exists, and no longer refers to the record.
+fn is_dropped(context: &Context, secret: &Listed) -> bool {
+    // A record is written before the status that refers to it.
+    let is_settled = Timestamp::now().duration_since(secret.created) > ABANDONED_AFTER;
+    is_settled
+        && match (&secret.subject, &context.packages) {
+            (Subject::History { parent, number }, _) => context.parents.get(parent).is_some_and(|parent| {
+                let status = status_of(&parent.value.text.parse().unwrap_or_default());
+                status.history.iter().all(|entry| entry.number != *number)
+            }),
+            (Subject::Revision { bundle, revision }, Packages::Bundles(bundles))
+                if context.shard.namespace.is_empty() =>
+            {
+                let parents = context.parents.of_bundle(bundle);
+                bundles.get(bundle).is_some_and(|bundle| {
+                    let members = parents.iter().map(|parent| &parent.value.member);
+                    bundle.value.rollout().is_none_or(|it| !it.needed_revisions(members).contains(revision.as_str()))
+                })
+            }
+            _ => false,
+        }
+}
+
 /// True only if the API server confirms it. So nothing that another shard or another operator serves is ever gone.
 async fn is_gone(context: &Context, subject: &Subject) -> bool {
     match (subject, &context.packages) {
-        (Subject::Render(parent), _) => is_parent_gone(context, parent).await,
-        (Subject::Package { bundle, .. }, Packages::Bundles(bundles)) => {
+        (Subject::Render(parent) | Subject::History { parent, .. }, _) => is_parent_gone(context, parent).await,
+        (Subject::Package { bundle, .. } | Subject::Revision { bundle, .. }, Packages::Bundles(bundles)) => {
             bundles.get(bundle).is_none()
                 && matches!(context.cluster.get(&bundles.store.resource, "", bundle).await, Ok(None))
         }
-        (Subject::Package { .. }, Packages::Embedded(_)) => false,
+        (_, Packages::Embedded(_)) => false,
     }
 }
 

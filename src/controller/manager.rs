@@ -117,5 +117,8 @@ async fn keep_house(context: Arc<Context>) {
 fn unreported_parents_of_other_shards(context: &Context) -> BTreeSet<Key> {
     let kinds = if context.shard.has_selector() { context.parents.kinds() } else { Vec::new() };
     let parents = kinds.iter().flat_map(|kind| kind.store.all());
-    parents.filter(|it| !it.value.in_shard && it.value.revision.is_none()).map(|it| it.value.key.clone()).collect()
+    parents
+        .filter(|it| !it.value.in_shard && it.value.revision.is_none())
+        .map(|it| it.value.member.key.clone())
+        .collect()
 }

@@ -8,6 +8,7 @@ mod bundle_controller;
 mod bundles;
 mod child_watches;
 mod context;
+mod events;
 mod garbage;
 mod leader;
 mod manager;

@@ -17,10 +17,12 @@ use crate::health::Health;
 use crate::manifest::{GroupKind, Object, ObjectId, decode};
 use crate::plan::Shard;
 use crate::reconcile::{Priority, child_counts, status_of};
+use crate::rollout::Member;
+use crate::status::Reason;
 
 /// A parent, and what others need to know of it without parsing it. It is indexed by its bundle's name.
 pub(super) struct CachedParent {
-    pub key: Key,
+    pub member: Member,
     pub text: Box<str>,
     pub in_shard: bool,
     /// Without its patches.
@@ -30,6 +32,10 @@ pub(super) struct CachedParent {
     pub revision: Option<String>,
     pub ready: bool,
     pub stalled: bool,
+    /// Whether `rollbackTo` is set.
+    pub is_held_at_a_render: bool,
+    /// Ready's reason, if it is that a change has failed.
+    pub failure: Option<Reason>,
     /// How many children are of each health.
     pub children: Vec<(Health, usize)>,
 }
@@ -87,7 +93,7 @@ struct Listeners {
 
 impl Listeners {
     fn changed(&self, parent: &Entry<CachedParent>) {
-        let name = parent.value.key.rsplit('/').next().unwrap_or_default();
+        let name = parent.value.member.key.rsplit('/').next().unwrap_or_default();
         self.dependents
             .lock()
             .remove(name)
@@ -126,7 +132,7 @@ impl Parents {
         before
             .values()
             .flat_map(|kind| kind.store.all())
-            .for_each(|parent| self.listeners.queue.add(&parent.value.key, Priority::Bulk));
+            .for_each(|parent| self.listeners.queue.add(&parent.value.member.key, Priority::Bulk));
     }
 
     fn watch(&self, resource: Arc<Resource>, bundle: Option<String>) -> ParentKind {
@@ -151,7 +157,9 @@ impl Parents {
             for parent in before.into_iter().chain(after) {
                 listeners.changed(parent);
                 if parent.value.in_shard {
-                    listeners.queue.add(&parent.value.key, if listed { Priority::Bulk } else { Priority::Change });
+                    listeners
+                        .queue
+                        .add(&parent.value.member.key, if listed { Priority::Bulk } else { Priority::Change });
                 }
             }
         };
@@ -195,7 +203,7 @@ impl Parents {
 
     pub fn enqueue_parents_of(&self, bundle: &str) {
         for parent in self.of_bundle(bundle).iter().filter(|parent| parent.value.in_shard) {
-            self.listeners.queue.add(&parent.value.key, Priority::Bulk);
+            self.listeners.queue.add(&parent.value.member.key, Priority::Bulk);
         }
     }
 
@@ -249,7 +257,11 @@ fn summarise(object: &Value, spec: ParentSpec, in_shard: bool) -> CachedParent {
     let current = child_counts(&status).map_or(0, |(current, _)| current);
     children.extend(counts.into_iter().chain([(Health::Current, current)]).filter(|(_, count)| *count > 0));
     CachedParent {
-        key: object.id().encode().into(),
+        member: Member::new(object, &spec, &status),
+        is_held_at_a_render: spec.settings.rollback_to.is_some(),
+        failure: [Reason::DeadlineExceeded, Reason::RolledBack].into_iter().find(|reason| {
+            status.is_stalled(generation) && status.ready().is_some_and(|ready| ready.reason == reason.to_string())
+        }),
         text: object.to_string().as_str().into(),
         in_shard,
         choice: Choice { patches: Vec::new(), ..spec.choice },

@@ -110,7 +110,8 @@ fn answer(path: &str, probes: &Probes) -> Response<String> {
 
 /// These are read from the caches at each scrape, so no series outlives its parent.
 fn register_state(context: &Context, registry: &mut Registry) {
-    let [ready, stalled, children, bundle_ready] = std::array::from_fn(|_| Family::<Labels, Gauge>::default());
+    let [ready, stalled, failed, children, bundle_ready, rollout, fetched] =
+        std::array::from_fn(|_| Family::<Labels, Gauge>::default());
     let count = |health: Health, count: usize| {
         children.get_or_create(&vec![("health", health.to_string())]).inc_by(count as i64);
     };
@@ -123,7 +124,7 @@ fn register_state(context: &Context, registry: &mut Registry) {
     for parent in
         context.parents.kinds().iter().flat_map(|kind| kind.store.all()).filter(|parent| parent.value.in_shard)
     {
-        let ObjectId { kind, namespace, name } = ObjectId::decode(&parent.value.key).unwrap_or_default();
+        let ObjectId { kind, namespace, name } = ObjectId::decode(&parent.value.member.key).unwrap_or_default();
         // A parent's `bundle` is free text, unlike its name.
         let bundle = parent.index.replace(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c), "_");
         if let Packages::Bundles(bundles) = &context.packages
@@ -131,15 +132,28 @@ fn register_state(context: &Context, registry: &mut Registry) {
         {
             let loads = Condition::find(&found.value.status.conditions, READY).is_some_and(Condition::is_true);
             bundle_ready.get_or_create(&vec![("bundle", bundle.clone())]).set(loads.into());
+            if let Some(staged) = found.value.rollout() {
+                let labels = vec![("bundle", bundle.clone()), ("phase", format!("{:?}", staged.status.phase))];
+                rollout.get_or_create(&labels).set(1);
+            }
+            if let Some(time) = bundles.source(&parent.index).and_then(|source| source.latest()?.succeeded_at) {
+                fetched.get_or_create(&vec![("bundle", bundle.clone())]).set(time.as_second());
+            }
         }
         let labels = vec![("kind", kind.kind), ("namespace", namespace), ("name", name), ("bundle", bundle)];
         ready.get_or_create(&labels).set(parent.value.ready.into());
         stalled.get_or_create(&labels).set(parent.value.stalled.into());
+        if let Some(reason) = parent.value.failure {
+            failed.get_or_create(&labels.into_iter().chain([("reason", reason.to_string())]).collect()).set(1);
+        }
         parent.value.children.iter().for_each(|(health, children)| count(*health, *children));
     }
     registry.register("bundle_ready", "Whether a bundle that has parents is Ready", bundle_ready);
     registry.register("parent_ready", "Whether a parent is Ready at its present generation", ready);
     registry.register("parent_stalled", "Whether a parent is Stalled at its present generation", stalled);
+    registry.register("parent_change_failed", "1 while a parent says DeadlineExceeded or RolledBack", failed);
+    registry.register("bundle_rollout", "1 for the phase that a bundle's staged rollout is in", rollout);
+    registry.register("bundle_last_fetch_timestamp_seconds", "When a bundle's source last answered", fetched);
     registry.register("children", "Children by health", children);
     registry.register(
         "queue_depth",

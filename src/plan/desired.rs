@@ -80,6 +80,11 @@ impl Desired {
         Ok(Self { id, api_version, policy, digest, set: set.clone(), mentions_ca_bundle, body: Body::new(&body) })
     }
 
+    /// Without our marks, so that [`Self::new`] can make it again.
+    pub fn manifest(&self) -> Value {
+        self.body.parse()
+    }
+
     pub fn object(&self) -> Value {
         let mut object = self.body.parse();
         object.set_label(PART_OF, &self.set.id);

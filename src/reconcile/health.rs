@@ -83,6 +83,7 @@ impl HealthCache {
         let object = &*live.object;
         let context = facts.context(cx.now.timestamp);
         let verdict = rules.judge.judge_with_crd(object, &context, facts.crd.as_deref());
+        let verdict = stability::without_earlier_deadline(verdict, object, cx.now.timestamp);
         let mut child = Child { applied, ..Child::applied(object, verdict) };
         child = child.repeating(&rules.conditions, &rules.observed_state, Some(object));
 

@@ -19,6 +19,7 @@ use super::hooks::HookRunner;
 use super::prune::{self, Prune};
 use super::removal::Removal;
 use super::request::{Context, Outcome, PARENT, Request, Response, Round, Ticket};
+use super::retry;
 use super::state::ParentState;
 use super::timing::Priority;
 use super::waves::{self, Waves};
@@ -47,6 +48,8 @@ impl From<Obstacle> for Hold {
 
 enum Step {
     RecordInventory,
+    /// Only after a request for a retry.
+    RemoveFailedJobs(Removal),
     Apply(Waves),
     /// After these, the children are applied again, this time with nothing to wait for.
     HooksBefore(HookRunner),
@@ -89,7 +92,9 @@ impl Install {
                 (Step::Apply(waves), Some(render)) => waves.schedule(&mut state.children, render, cx),
                 (Step::HooksBefore(runner) | Step::HooksAfter(runner), _) => runner.schedule(state, cx),
                 (Step::Prune(prune), _) => prune.schedule(state, cx),
-                (Step::RemoveUnreachableWebhooks(removal), _) => removal.schedule(state, cx),
+                (Step::RemoveFailedJobs(removal) | Step::RemoveUnreachableWebhooks(removal), _) => {
+                    removal.schedule(state, cx)
+                }
             };
             if round.is_empty() {
                 round.extend(self.next_step(state, cx).map(|patch| (PARENT, Request::PatchParent(patch))));
@@ -105,7 +110,9 @@ impl Install {
             Step::Apply(waves) => waves.record(&mut state.children, ticket, response, cx),
             Step::HooksBefore(runner) | Step::HooksAfter(runner) => runner.record(state, ticket, response, cx),
             Step::Prune(prune) => prune.record(state, ticket, response, cx),
-            Step::RemoveUnreachableWebhooks(removal) => removal.record(state, ticket, response, cx),
+            Step::RemoveFailedJobs(removal) | Step::RemoveUnreachableWebhooks(removal) => {
+                removal.record(state, ticket, response, cx)
+            }
             Step::RecordInventory | Step::Done => {}
         }
     }
@@ -118,8 +125,10 @@ impl Install {
                 state.restore_health();
                 // Before the first child, so that a crash leaks nothing.
                 patch = cx.parent.set.inventory_patch_if_needed(&cx.parent.object, state.extend_inventory());
-                self.start_apply(state)
+                let removal = (self.gate == Gate::Open).then(|| retry::remove_failed_jobs(state, cx)).flatten();
+                removal.map_or_else(|| self.start_apply(state), Step::RemoveFailedJobs)
             }
+            Step::RemoveFailedJobs(_) => self.start_apply(state),
             Step::Apply(mut waves) => self.after_apply(waves.take_outcomes(&mut state.children), state, cx),
             Step::HooksBefore(runner) => match runner.finish(&mut self.applied) {
                 true => self.start_apply(state),

@@ -27,6 +27,7 @@ mod converge;
 pub(crate) mod dependencies;
 mod drift_loop;
 mod health;
+pub(crate) mod history;
 mod hook_state;
 mod hooks;
 mod install;
@@ -37,6 +38,8 @@ mod publish;
 mod refusal;
 mod removal;
 mod request;
+mod retry;
+mod rollback;
 mod scheduler;
 #[cfg(test)]
 mod simulation;
@@ -50,7 +53,7 @@ pub(crate) use health::HealthRules;
 pub(crate) use hook_state::{HookProgress, HookRun};
 pub(crate) use install::Hold;
 pub(crate) use parent::{Parent, child_counts, status_of};
-pub(crate) use publish::{Publish, Publisher};
+pub(crate) use publish::{Progress, Publish, Publisher};
 pub(crate) use refusal::RefusalCause;
 pub(crate) use request::{
     ApplyReason, DeleteReason, ErrorKind, HealthFacts, Live, LiveObjects, Outcome, PatchReason, PodReport, Reply,

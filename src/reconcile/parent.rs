@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::parent::{DeletionPolicy, ParentSpec};
-use crate::api::{FINALIZER, Status};
+use crate::api::{FINALIZER, RETRY_ANNOTATION, Status};
 use crate::manifest::{Object, ObjectId, policy};
 use crate::plan::{ApplySet, Inventory, PART_OF, Rights, Shard};
 
@@ -44,6 +44,11 @@ impl Parent {
 
     pub fn deletion_policy(&self) -> DeletionPolicy {
         self.object.annotation(ORPHANING).map_or(self.spec.settings.deletion_policy, |_| DeletionPolicy::Orphan)
+    }
+
+    /// The value of a request for a retry that the status has not recorded.
+    pub fn retry_request(&self) -> Option<&str> {
+        self.object.annotation(RETRY_ANNOTATION).filter(|request| *request != self.status.last_handled_retry)
     }
 
     /// The patch that makes `--cascade=orphan` outlast a restart, unless it is not needed.

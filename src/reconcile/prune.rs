@@ -190,6 +190,9 @@ fn candidate(live: Live, action: PruneAction, state: &ParentState, cx: &Context<
     let is_desired = state.children.iter().any(|child| child.uid.as_deref() == Some(live.object.meta("uid")));
     let action =
         hook_state::prune_action(state.hooks.as_deref(), &live.object, action, cx.parent.object.is_terminating());
+    let rollback =
+        state.render.as_ref().and_then(|it| it.rollback.as_ref()).filter(|_| !cx.parent.object.is_terminating());
+    let action = rollback.map_or(action, |rollback| rollback.prune_action(&live.object, action));
     (is_in_inventory(&live.object, state, cx) && !is_desired).then(|| PruneCandidate::new(live, action))
 }
 

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use super::history::{self, Observed};
 use super::parent::Parent;
 use super::timing::{Now, Priority, RateLimit, Requeue};
 use crate::api::{ConditionStatus, Status};
 use crate::backoff::Backoff;
+use crate::rollout::{Member, Rollout};
 use crate::status::{self, Grace, Observation, Obstacle, Reason};
 
 const STATUS_BURST: u32 = 10;
@@ -29,12 +31,56 @@ pub(crate) enum Publish {
     Write(Box<Status>),
 }
 
+/// Which change an observation is of.
+#[derive(Default)]
+pub(crate) struct Progress<'a> {
+    pub render: Observed,
+    /// The commit or the digest that the package came from. None if the package is not known.
+    pub source_revision: Option<&'a str>,
+    /// The request for a retry that this reconcile has acted on.
+    pub retry: Option<&'a str>,
+    /// Set if the package was chosen by its bundle's rollout.
+    pub rollout: Option<(Rollout<'a>, &'a Member)>,
+    /// The digest of the inputs, if the render takes a rollout's change back.
+    pub rolled_back_with: Option<&'a str>,
+}
+
+/// The status for an observation, with the parent's history and its part in a rollout.
+fn fold(
+    parent: &Parent,
+    mut observation: Observation,
+    progress: &Progress<'_>,
+    is_fresh: bool,
+    requeue: &mut Requeue,
+    now: Now,
+) -> Status {
+    let previous = &parent.status;
+    let mut status = status::fold(&observation, previous, now.timestamp);
+    let recorded = history::record(parent, &progress.render, &status, is_fresh, requeue, now);
+    if let Some(failure) = recorded.failure {
+        observation.obstacles.push(failure);
+        status = status::fold(&observation, previous, now.timestamp);
+    }
+    (status.history, status.current_render) = (recorded.entries, recorded.current_render);
+    progress.retry.inspect(|retry| status.last_handled_retry = (*retry).to_owned());
+    // A commit that leaves the package as it is must not cost every parent a write.
+    let is_news = status.revision != previous.revision || (previous.source_revision.is_empty() && status != *previous);
+    if let Some(source_revision) = progress.source_revision.filter(|_| is_news) {
+        source_revision.clone_into(&mut status.source_revision);
+    }
+    if let Some((rollout, member)) = progress.rollout {
+        status.rollout = rollout.position(member, &status, progress.rolled_back_with, now.timestamp);
+    }
+    status
+}
+
 impl Publisher {
     /// Folds an observation into a status. `are_watches_live` says whether all that it rests on is known to be fresh.
     pub fn decide(
         &mut self,
         parent: &Parent,
         mut observation: Observation,
+        progress: &Progress<'_>,
         are_watches_live: bool,
         requeue: &mut Requeue,
         now: Now,
@@ -51,7 +97,7 @@ impl Publisher {
                 observation.obstacles.push(Obstacle::new(Reason::AwaitingStatus, message));
             }
         }
-        let status = status::fold(&observation, previous, now.timestamp);
+        let status = fold(parent, observation, progress, are_watches_live, requeue, now);
         let held_until = self.grace.holds_until(&status, now.timestamp);
         if status == *previous {
             return Publish::Unchanged;

@@ -129,6 +129,19 @@ fn applied_at(object: &Value) -> Option<Timestamp> {
     ours["time"].as_str()?.parse::<Timestamp>().ok()?.checked_add(ROUNDING).ok()
 }
 
+/// A Deployment's first status for a new spec may still have the ProgressDeadlineExceeded of the one before. Whoever
+/// stops at Stalled would then give up on a fix, or on a rollback.
+pub(super) fn without_earlier_deadline(verdict: Verdict, object: &Value, now: Timestamp) -> Verdict {
+    const SETTLING: SignedDuration = SignedDuration::from_secs(2);
+    let is_exceeded = verdict.health == Health::Failed && verdict.reason == "ProgressDeadlineExceeded";
+    let settled_at = is_exceeded.then(|| applied_at(object)?.checked_add(SETTLING).ok()).flatten();
+    // The upper bound is for an API server whose clock is ahead.
+    match settled_at.filter(|at| now < *at && at.duration_since(now) <= SETTLING + ROUNDING) {
+        None => verdict,
+        recheck_at => Verdict { recheck_at, ..Verdict::new(Health::InProgress, "RollingOut", "has just been changed") },
+    }
+}
+
 /// The verdict on a child that is Current, but not yet for long enough.
 pub(super) fn stabilizing(healthy_for: Duration) -> Verdict {
     let time = SignedDuration::try_from(healthy_for).unwrap_or(SignedDuration::MAX);

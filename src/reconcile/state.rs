@@ -11,6 +11,7 @@ use super::health::{HealthCache, HealthRules};
 use super::hook_state::{HookRun, HookState};
 use super::parent::Parent;
 use super::refusal::RefusalCause;
+use super::rollback::Rollback;
 use super::timing::{BriefWait, Now, Requeue, Retry};
 use crate::api::Status;
 use crate::backoff::Backoff;
@@ -27,24 +28,34 @@ pub(crate) struct RenderInputs {
     digest: [u8; 32],
     /// Whether the generation and the revision, which the status records, fully determine this render.
     is_identified_by_status: bool,
+    is_rollback: bool,
 }
 
 impl RenderInputs {
     /// `rest` is all but the package's files: its name, the values and the settings.
     pub fn new(revision: &str, rest: &impl Serialize, is_identified_by_status: bool) -> Self {
         let digest = Sha256::digest(json!(rest).to_string()).into();
-        Self { revision: revision.to_owned(), digest, is_identified_by_status }
+        Self { revision: revision.to_owned(), digest, is_identified_by_status, is_rollback: false }
     }
 
     /// The same inputs, for a render of which the status cannot say whether it is applied.
     pub fn unidentified_by_status(self) -> Self {
         Self { is_identified_by_status: false, ..self }
     }
+
+    /// The same inputs, for a render that may take a change back.
+    pub fn with_rollback(self, is_rollback: bool) -> Self {
+        Self { is_rollback, ..self }
+    }
+
+    pub fn is_rollback(&self) -> bool {
+        self.is_rollback
+    }
 }
 
 impl PartialEq for RenderInputs {
     fn eq(&self, other: &Self) -> bool {
-        (&self.revision, self.digest) == (&other.revision, other.digest)
+        (&self.revision, self.digest, self.is_rollback) == (&other.revision, other.digest, other.is_rollback)
     }
 }
 
@@ -55,6 +66,7 @@ pub(crate) struct Render {
     /// The workloads that the package's own autoscalers scale.
     pub(super) autoscaled: Vec<ObjectId>,
     pub(super) forward_references: Vec<ForwardReference>,
+    pub(super) rollback: Option<Rollback>,
 }
 
 struct LastRender {
@@ -87,6 +99,8 @@ pub(crate) struct ParentState {
     pub(super) released: Vec<String>,
     /// The verdicts on the live children, while there is no render to compare them with.
     pub(super) unrendered: HashMap<ObjectId, HealthCache>,
+    /// Set from a request for a retry until changes may next be written.
+    pub(super) reruns_failed_jobs: bool,
     pub(super) cause_wait: BriefWait,
     pub(super) dependency_wait: BriefWait,
     /// For failures whose end sends no event, such as a missing right. Becoming Ready resets it.
@@ -108,15 +122,25 @@ impl ParentState {
         self.inventory.namespaces.extend(namespaces);
         // A new spec ends every backoff: `adopt`, another account or `Orphan` may be the way out.
         if std::mem::replace(&mut self.generation, parent.generation()) != parent.generation() {
-            let hook = self.hooks.as_mut().and_then(|hooks| hooks.current.as_mut());
-            self.children.iter_mut().chain(hook).for_each(TrackedChild::reset_backoff);
-            self.failed_removals.values_mut().for_each(|failed| failed.retry = Retry::immediately(now));
+            self.reset_backoffs(now);
         }
         if parent.object.is_terminating() {
             self.drop_children();
             self.last_render = None;
             self.hooks.take_if(|hooks| hooks.phases != HookPhases::DELETE);
         }
+    }
+
+    /// Makes the next reconcile render again, and try again all that has failed.
+    pub fn retry(&mut self, now: Now) {
+        self.reset_backoffs(now);
+        (self.last_render, self.reruns_failed_jobs) = (None, true);
+    }
+
+    fn reset_backoffs(&mut self, now: Now) {
+        let hook = self.hooks.as_mut().and_then(|hooks| hooks.current.as_mut());
+        self.children.iter_mut().chain(hook).for_each(TrackedChild::reset_backoff);
+        self.failed_removals.values_mut().for_each(|failed| failed.retry = Retry::immediately(now));
     }
 
     /// How the render of these inputs ended. None if they have not been rendered.
@@ -137,9 +161,10 @@ impl ParentState {
     }
 
     /// Replaces the desired children, which must be in the order in which they are applied.
-    pub fn set_render(&mut self, parent: &Parent, inputs: RenderInputs, desired: Vec<Desired>, rules: HealthRules) {
+    pub fn set_render(&mut self, parent: &Parent, inputs: RenderInputs, mut desired: Vec<Desired>, rules: HealthRules) {
         let applied_per_status = self.applied_per_status(parent, &inputs);
-        (self.render, self.hooks) = (Some(Render::new(&desired, rules)), None);
+        let rollback = inputs.is_rollback.then(|| Rollback::new(&mut desired));
+        (self.render, self.hooks) = (Some(Render { rollback, ..Render::new(&desired, rules) }), None);
         let mut earlier: HashMap<ObjectId, TrackedChild> =
             self.children.drain(..).map(|child| (child.desired.id.clone(), child)).collect();
         let mut track = |desired: Desired| {
@@ -243,6 +268,10 @@ impl ParentState {
         self.children.iter().map(|child| &child.desired)
     }
 
+    pub fn rules(&self) -> Option<&HealthRules> {
+        self.render.as_ref().map(|render| &render.rules)
+    }
+
     pub fn inventory(&self) -> &Inventory {
         &self.inventory
     }
@@ -276,6 +305,7 @@ impl Render {
             rules,
             autoscaled: autoscalers.filter_map(|autoscaler| plan::scale_target(&autoscaler.object())).collect(),
             forward_references: plan::forward_references(&Vec::from_iter(&objects)),
+            rollback: None,
         }
     }
 }

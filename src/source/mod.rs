@@ -112,6 +112,21 @@ pub(crate) struct Request<'a> {
     pub repository_root: Option<&'a Path>,
 }
 
+/// What the source itself calls the files that it gave.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct SourceRevisions {
+    commit: String,
+    /// The digest of each version's artifact or chart.
+    digests: BTreeMap<String, String>,
+}
+
+impl SourceRevisions {
+    /// Empty for a source that has neither commits nor digests.
+    pub fn of(&self, version: &str) -> &str {
+        self.digests.get(version).unwrap_or(&self.commit)
+    }
+}
+
 /// Fetches one bundle's source, and remembers enough not to download it twice.
 #[derive(Default)]
 pub(crate) struct Fetcher {
@@ -127,6 +142,8 @@ struct Cache {
     git: git::Cache,
     oci: oci::Cache,
     charts: helm::Cache,
+    /// By version, for a registry or a Helm repository.
+    digests: BTreeMap<String, String>,
     /// By the folder, for subcharts that lie elsewhere in a git repository.
     git_subcharts: BTreeMap<String, git::Cache>,
 }
@@ -144,9 +161,16 @@ impl Fetcher {
         Ok(self.last.insert(files.await?).clone())
     }
 
+    /// Of the last fetch.
+    pub fn source_revisions(&self) -> SourceRevisions {
+        SourceRevisions { commit: self.cache.git.commit.clone(), digests: self.cache.digests.clone() }
+    }
+
     async fn read(&mut self, request: Request<'_>) -> Result<Files, Error> {
         let home = helm::home(request.source);
         let mut client = helm::Client::new(&mut self.cache.charts, request.credentials, home.as_deref());
+        let digests = &mut self.cache.digests;
+        digests.clear();
         let files = match request.source {
             Source::Files(_) | Source::Archive(_) => {
                 let source = request.source.clone();
@@ -158,8 +182,8 @@ impl Fetcher {
             }
             Source::Http(source) => self.cache.http.fetch(source, request).await,
             Source::Git(source) => self.cache.git.fetch(source, request).await,
-            Source::Oci(source) => self.cache.oci.fetch(source, request).await,
-            Source::Helm(source) => helm::fetch(&mut client, source, request).await,
+            Source::Oci(source) => self.cache.oci.fetch(source, request, digests).await,
+            Source::Helm(source) => helm::fetch(&mut client, source, request, digests).await,
         }?;
         let surroundings = helm::Surroundings::Source(request, &mut self.cache.git_subcharts);
         let files = helm::Resolver::new(client, surroundings).complete_all(files).await?;

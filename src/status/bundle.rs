@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::message::{clip, first_lines};
 use crate::api::bundle::{BundleStatus, OfferedVersion, ParentCounts};
-use crate::api::parent::Choice;
-use crate::api::{Condition, READY, ROLLED_OUT};
+use crate::api::parent::{Choice, DEFAULT_CHANNEL};
+use crate::api::rollout::{RolloutPhase, RolloutStatus};
+use crate::api::{Condition, READY, RECONCILING, ROLLED_OUT, STALLED};
 use crate::manifest::ObjectId;
 use crate::package::Repository;
 
@@ -20,6 +21,8 @@ pub(crate) struct BundleObservation<'a> {
     /// None if not every parent can be seen.
     pub parents: Option<Vec<ParentSummary<'a>>>,
     pub deleting: bool,
+    /// The commit or the digest that a version came from.
+    pub source_revision: &'a dyn Fn(&str) -> String,
 }
 
 /// A parent, as its bundle sees it.
@@ -32,31 +35,45 @@ pub(crate) struct ParentSummary<'a> {
     pub ready: bool,
 }
 
-pub(crate) fn fold(observation: BundleObservation<'_>, previous: &BundleStatus, now: Timestamp) -> BundleStatus {
+/// `rollout` is given what the source offers, and returns the rollout's next status if the bundle has stages.
+pub(crate) fn fold(
+    observation: BundleObservation<'_>,
+    previous: &BundleStatus,
+    rollout: impl FnOnce(&BundleStatus) -> Option<RolloutStatus>,
+    now: Timestamp,
+) -> BundleStatus {
     let mut status = match (observation.repository, &observation.error) {
-        (Some(repository), _) => contents(repository),
+        (Some(repository), _) => contents(repository, observation.source_revision),
         // After a restart in an outage, the status is the only record of what was offered.
         (None, Some((true, _))) => previous.clone(),
-        (None, _) => BundleStatus::default(),
+        (None, _) => BundleStatus { source_revision: (observation.source_revision)(""), ..<_>::default() },
     };
     status.observed_generation = observation.generation;
     let ready = ready(&observation, &status);
     status.parents = observation.parents.as_deref().map(|parents| count(parents, &status));
-    let rolled_out = status.parents.map(|counts| rolled_out(counts, &observation));
+    status.rollout = rollout(&status);
+    let under_way = status.rollout.as_ref().filter(|rollout| rollout.phase != RolloutPhase::Done);
+    let rolled_out = status.parents.map(|counts| rolled_out(counts, under_way, &observation));
+    let for_kstatus = under_way.map(|rollout| {
+        let type_ = if rollout.phase.is_stopped() { STALLED } else { RECONCILING };
+        Condition { type_: type_.to_owned(), status: true.into(), ..not_rolled_out(rollout) }
+    });
     status.parents = status.parents.or(previous.parents);
 
-    let ours = std::iter::once(ready).chain(rolled_out);
+    let ours = std::iter::once(ready).chain(rolled_out).chain(for_kstatus);
     status.conditions =
         ours.map(|condition| condition.stamped(observation.generation, &previous.conditions, now)).collect();
-    let others = previous.conditions.iter().filter(|old| Condition::find(&status.conditions, &old.type_).is_none());
+    let others = previous.conditions.iter().filter(|old| ![STALLED, RECONCILING].contains(&old.type_.as_str()));
+    let others = others.filter(|old| Condition::find(&status.conditions, &old.type_).is_none());
     status.conditions.extend(others.cloned().collect::<Vec<_>>());
     status
 }
 
-fn contents(repository: &Repository) -> BundleStatus {
+fn contents(repository: &Repository, source_revision: &dyn Fn(&str) -> String) -> BundleStatus {
     let versions = repository.versions.iter().map(|version| OfferedVersion {
         version: version.version.clone(),
         revision: version.revision.clone(),
+        source_revision: source_revision(&version.version),
         health: version.package.iter().flat_map(|package| &package.health).map(|rule| json!(rule)).collect(),
         healthy_for_millis: version.package.as_ref().map_or(0, |package| package.healthy_for.as_millis() as i64),
     });
@@ -72,6 +89,7 @@ fn contents(repository: &Repository) -> BundleStatus {
     });
     BundleStatus {
         revision: repository.revision.clone(),
+        source_revision: source_revision(repository.channels.get(DEFAULT_CHANNEL).map_or("", String::as_str)),
         versions: versions.collect(),
         channels: repository.channels.clone(),
         needs_channel: !repository.is_single,
@@ -107,10 +125,15 @@ fn count(parents: &[ParentSummary<'_>], status: &BundleStatus) -> ParentCounts {
     counts
 }
 
-fn rolled_out(ParentCounts { total, updated, ready }: ParentCounts, observation: &BundleObservation<'_>) -> Condition {
+fn rolled_out(
+    ParentCounts { total, updated, ready }: ParentCounts,
+    rollout: Option<&RolloutStatus>,
+    observation: &BundleObservation<'_>,
+) -> Condition {
     let not = |reason, message: String| Condition::new(ROLLED_OUT, false, reason, message);
     match &observation.kind_problem {
         _ if observation.deleting => not("InUse", format!("the bundle is deleted once its parents are: {total} left")),
+        _ if let Some(rollout) = rollout => not_rolled_out(rollout),
         _ if observation.error.is_some() => not("SourceNotReady", "what the source now offers is not known".to_owned()),
         Some((reason, why)) => not(reason, clip(why, 32_000)),
         None if ready < total => {
@@ -119,6 +142,15 @@ fn rolled_out(ParentCounts { total, updated, ready }: ParentCounts, observation:
         }
         None => Condition::new(ROLLED_OUT, true, "RolledOut", format!("{ready} of {total} parents are Ready on it")),
     }
+}
+
+fn not_rolled_out(RolloutStatus { phase, message, .. }: &RolloutStatus) -> Condition {
+    let way_out = match phase {
+        RolloutPhase::Halted => "\nfix the bundle, or run `rollcall rollout retry` or `rollcall rollout abort`",
+        RolloutPhase::RolledBack => "\nthose that moved go back; fix the bundle, or run `rollcall rollout retry`",
+        _ => "",
+    };
+    Condition::new(ROLLED_OUT, false, &format!("{phase:?}"), format!("{message}{way_out}"))
 }
 
 /// Names a parent whose present spec has no status. If that lasts, no shard's selector matches it.
@@ -141,7 +173,7 @@ mod tests {
             for (version, channel) in [(None, "stable"), (None, "beta"), (Some("1.0.0"), "beta"), (Some("2"), "stable")]
             {
                 assert_eq!(
-                    contents(&repository).offer(version, channel).map(|offered| &offered.revision),
+                    contents(&repository, &|_| String::new()).offer(version, channel).map(|offered| &offered.revision),
                     repository.resolve(version, channel).ok().map(|resolved| &resolved.revision),
                     "{paths:?} {version:?} {channel}"
                 );
@@ -169,8 +201,9 @@ mod tests {
                 kind_problem: None,
                 parents,
                 deleting: false,
+                source_revision: &|_| String::new(),
             };
-            let status = fold(observation, &BundleStatus::default(), Timestamp::UNIX_EPOCH);
+            let status = fold(observation, &BundleStatus::default(), |_| None, Timestamp::UNIX_EPOCH);
             let counts = status.parents.unwrap();
             assert_eq!((counts.updated, counts.ready, status.conditions[1].is_true()), expected);
         }

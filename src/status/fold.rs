@@ -86,6 +86,11 @@ pub fn fold(observation: &Observation, previous: &Status, now: Timestamp) -> Sta
         children: entries(&children, previous, now),
         kept: kept(observation, previous),
         observed_state: observed_state(observation, previous),
+        source_revision: previous.source_revision.clone(),
+        history: previous.history.clone(),
+        current_render: previous.current_render,
+        last_handled_retry: previous.last_handled_retry.clone(),
+        rollout: previous.rollout.clone(),
     }
 }
 
@@ -108,9 +113,11 @@ fn decide(observation: &Observation) -> Obstacle {
 
     let all = || observation.obstacles.iter().chain([&from_children]);
     let reason = all().map(|obstacle| obstacle.reason).min().unwrap_or(reason);
-    let first = || all().filter(move |obstacle| obstacle.reason == reason);
+    // A failed change gives the reason, and whatever else is wrong follows its lines.
+    let failure = all().find(|obstacle| obstacle.reason > Reason::Normal);
+    let first = || failure.into_iter().chain(all().filter(move |obstacle| obstacle.reason == reason));
     Obstacle {
-        reason,
+        reason: failure.map_or(reason, |failure| failure.reason),
         messages: first().flat_map(|obstacle| obstacle.messages.iter().cloned()).collect(),
         stalled: first().any(|obstacle| obstacle.stalled),
     }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use base64::prelude::*;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Observation;
@@ -15,7 +16,8 @@ const MIN_LENGTH: usize = 6;
 /// Of the Secret data of one chart, since a mask stays in memory. Passwords and keys are short, and come first.
 const MAX_GENERATED_BYTES: usize = 16 << 10;
 
-#[derive(Clone, Default)]
+/// A stored format, as part of a history.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Mask {
     /// Longest first, so that no part of one is left behind by masking another.
     secrets: BTreeSet<(Reverse<usize>, String)>,

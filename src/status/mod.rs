@@ -24,6 +24,8 @@
 #[cfg(feature = "controller")]
 pub(crate) mod bundle;
 mod child;
+#[cfg(feature = "controller")]
+pub(crate) mod deadline;
 mod fold;
 mod grace;
 #[cfg(feature = "controller")]

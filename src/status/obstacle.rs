@@ -19,6 +19,10 @@ pub enum Reason {
     ManifestsNotReady,
     AwaitingStatus,
     Normal,
+    /// A new render was not Ready in time. Like `RolledBack`, it is given in place of any reason above.
+    DeadlineExceeded,
+    /// A new render has failed, and an earlier one runs in its place.
+    RolledBack,
 }
 
 impl std::fmt::Display for Reason {
@@ -44,7 +48,8 @@ impl Obstacle {
     }
 
     pub(crate) fn with_messages(reason: Reason, messages: Vec<String>) -> Self {
-        Self { reason, messages, stalled: (Reason::VersionNotFound..=Reason::VersionMismatch).contains(&reason) }
+        let stalled = (Reason::VersionNotFound..=Reason::VersionMismatch).contains(&reason) || reason > Reason::Normal;
+        Self { reason, messages, stalled }
     }
 
     pub(super) fn phase(&self) -> Phase {

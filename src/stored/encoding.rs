@@ -36,6 +36,16 @@ pub(crate) enum Subject {
         bundle: String,
         shard: String,
     },
+    /// One entry of a parent's history.
+    History {
+        parent: ObjectId,
+        number: i64,
+    },
+    /// One package that a bundle's rollout needs. It never changes, so all shards share it.
+    Revision {
+        bundle: String,
+        revision: String,
+    },
 }
 
 impl Subject {
@@ -43,6 +53,8 @@ impl Subject {
         match self {
             Self::Render(parent) => format!("render/{}", parent.encode()),
             Self::Package { bundle, shard } => format!("package/{bundle}/{shard}"),
+            Self::History { parent, number } => format!("history/{}/{number}", parent.encode()),
+            Self::Revision { bundle, revision } => format!("revision/{bundle}/{revision}"),
         }
     }
 
@@ -52,14 +64,22 @@ impl Subject {
             ("package", rest) => {
                 rest.split_once('/').map(|(bundle, shard)| Self::Package { bundle: bundle.into(), shard: shard.into() })
             }
+            ("history", rest) => {
+                let (parent, number) = rest.rsplit_once('/')?;
+                Some(Self::History { parent: ObjectId::decode(parent)?, number: number.parse().ok()? })
+            }
+            ("revision", rest) => {
+                let (bundle, revision) = rest.split_once('/')?;
+                Some(Self::Revision { bundle: bundle.into(), revision: revision.into() })
+            }
             _ => None,
         }
     }
 
     /// The name of the record's head.
     pub fn name(&self) -> String {
-        let kind = if matches!(self, Self::Render(_)) { "render" } else { "package" };
-        format!("rollcall-{kind}-{:.32x}", Sha256::digest(self.encode()))
+        let encoded = self.encode();
+        format!("rollcall-{}-{:.32x}", encoded.split('/').next().unwrap_or_default(), Sha256::digest(&encoded))
     }
 }
 

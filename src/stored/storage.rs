@@ -58,6 +58,7 @@ pub(crate) struct Storage {
 struct Known {
     heads: HashSet<String>,
     is_listed: bool,
+    is_forbidden: bool,
 }
 
 impl Storage {
@@ -80,6 +81,11 @@ impl Storage {
     /// In place of a listing, for a controller that never stores anything.
     pub fn assume_empty(&self) {
         self.known.lock().is_listed = true;
+    }
+
+    /// Whether the controller was found at its start to lack the right to the records.
+    pub fn is_forbidden(&self) -> bool {
+        self.known.lock().is_forbidden
     }
 
     pub fn has_seen_any(&self) -> bool {
@@ -153,6 +159,29 @@ impl Storage {
         Ok(Version { content_digest, ..Version::of(&self.secrets.parse(&written.text)) })
     }
 
+    /// Writes a record that has only one writer, over any that is left from before. Usually that takes no read.
+    pub async fn overwrite<Content: Serialize + Send + Sync + 'static>(
+        &self,
+        subject: &Subject,
+        summary: &impl Serialize,
+        content: Content,
+    ) -> Result<(), Error> {
+        let content = Arc::new(content);
+        match self.write(subject, None, summary, content.clone()).await {
+            Err(Error::Conflict) => {}
+            result => return result.map(drop),
+        }
+        let previous = self.get(&subject.name()).await?.map(|head| Version::of(&head));
+        self.write(subject, previous.as_ref(), summary, content).await.map(drop)
+    }
+
+    /// Deletes a record without reading it. The garbage collection takes any chunks after its first.
+    pub async fn discard(&self, subject: &Subject) -> Result<(), Error> {
+        self.cluster.delete_by_name(&self.secrets, &self.namespace, &subject.name()).await?;
+        self.known.lock().heads.remove(&subject.name());
+        Ok(())
+    }
+
     /// Replaces only the summary, in one small request.
     pub async fn write_summary(
         &self,
@@ -177,6 +206,7 @@ impl Storage {
         let result = self.list_labelled(RECORD_LABEL).await;
         let mut known = self.known.lock();
         known.is_listed |= matches!(result, Ok(_) | Err(Error::Forbidden(_)));
+        known.is_forbidden = matches!(result, Err(Error::Forbidden(_)));
         known.heads.extend(result.iter().flatten().filter(|it| it.is_head).map(|it| it.subject.name()));
         result
     }

@@ -27,7 +27,7 @@ pub(super) async fn preview(
     // The live parent knows its children. The proposed spec says what they should become.
     let parent = Parent::new(parent.live.as_ref().unwrap_or(&parent.wanted).clone(), spec.clone(), Arc::default());
 
-    let layers = values::read_all(cluster, parent.id(), &spec.settings.values_from, mask).await;
+    let layers = values::read_all(cluster, parent.id(), &spec.settings.values_from, mask).await.map(|read| read.layers);
     let layers = layers.map_err(|error| failed(error.obstacle))?;
     // The live children hold what the present sources gave, which must be masked too.
     let present = ParentSpec::of(&parent.object);

@@ -1,19 +1,21 @@
 //! Fetches a bundle's source: when the bundle changes, at its interval, and when a parent asks for what is missing.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::last_good::{LastGood, Loaded};
+use super::last_good::LastGood;
 use super::scope::BundleScope;
-use crate::api::bundle::BundleSpec;
+use crate::api::bundle::{BundleSpec, FETCH_ANNOTATION};
 use crate::api::parent::DEFAULT_CHANNEL;
 use crate::cluster::{Backoff, Resource};
-use crate::controller::bundles::{Bundle, Fetched};
-use crate::package::{Files, Repository};
-use crate::source::{Credentials, Error, Fetcher, Request};
+use crate::controller::bundles::{Bundle, Fetched, Loaded};
+use crate::manifest::Object;
+use crate::package::Repository;
+use crate::source::{Credentials, Error, Fetcher, Request, SourceRevisions};
 
 /// Between two fetches, however often parents ask for one.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,15 +25,7 @@ const MAX_REQUESTED: usize = 256;
 #[derive(Default)]
 struct Loader {
     fetcher: Fetcher,
-    /// The repository that these files make under this package name.
-    loaded: Option<(Weak<Files>, String, Arc<Repository>)>,
-}
-
-impl Loader {
-    fn last_loaded(&self) -> Option<Loaded> {
-        let (files, package, repository) = self.loaded.clone()?;
-        Some(Loaded { package, files: files.upgrade()?, repository })
-    }
+    last: Option<Arc<Loaded>>,
 }
 
 impl BundleScope<'_> {
@@ -57,16 +51,16 @@ impl BundleScope<'_> {
                         interval
                     }
                 };
-                let loaded = loader.last_loaded().filter(|_| interval.is_some());
+                let loaded = loader.last.clone().filter(|_| interval.is_some());
                 // First, so that what is stored is never older than what a parent has applied.
                 if result.is_ok() {
-                    let _ = self.store_last_good(&mut last_good, loaded.as_ref()).await;
+                    let _ = self.store_last_good(&mut last_good, loaded.as_deref()).await;
                 }
                 self.restore_last_good(bundle, &result).await;
-                self.publish(bundle, result, started_at);
+                self.publish(bundle, result, loader.fetcher.source_revisions(), started_at);
                 tokio::select! {
                     () = sleep(pause) => {}
-                    () = self.keep_last_good(&mut last_good, loaded.as_ref()) => {}
+                    () = self.keep_last_good(&mut last_good, loaded.as_deref()) => {}
                     () = self.source.fetch_requested.notified() => sleep_until(started_at + MIN_INTERVAL).await,
                 }
             };
@@ -78,7 +72,7 @@ impl BundleScope<'_> {
     }
 
     /// Offers the stored versions for as long as the source has been out of reach since the controller started.
-    async fn restore_last_good(self, bundle: &Bundle, result: &Result<Arc<Repository>, Error>) {
+    async fn restore_last_good(self, bundle: &Bundle, result: &Result<Arc<Loaded>, Error>) {
         let has_repository = self.source.latest().is_some_and(|fetched| fetched.repository.is_some());
         let (Err(Error::Unreachable(_)), Ok(spec), false) = (result, &bundle.spec, has_repository) else {
             *self.source.last_good.lock() = None;
@@ -92,14 +86,16 @@ impl BundleScope<'_> {
         }
     }
 
+    /// Returns once the bundle has another spec, or another request for a fetch.
     async fn until_replaced(self, bundle: &Bundle) {
         let mut changed = self.bundles.changed.subscribe();
-        while self.bundles.get(self.name).is_some_and(|now| now.value.generation() == bundle.generation()) {
+        let state = |bundle: &Bundle| (bundle.generation(), fetch_request(bundle));
+        while self.bundles.get(self.name).is_some_and(|now| state(&now.value) == state(bundle)) {
             let _ = changed.changed().await;
         }
     }
 
-    async fn fetch(self, bundle: &Bundle, loader: &mut Loader) -> Result<Arc<Repository>, Error> {
+    async fn fetch(self, bundle: &Bundle, loader: &mut Loader) -> Result<Arc<Loaded>, Error> {
         let spec = bundle.spec.as_ref().map_err(|error| Error::Invalid(format!("spec: {error}")))?;
         let package = spec.package.clone().unwrap_or_else(|| self.name.to_owned());
         let (mut versions, mut channels) = (BTreeSet::new(), BTreeSet::from([DEFAULT_CHANNEL.to_owned()]));
@@ -123,18 +119,17 @@ impl BundleScope<'_> {
             repository_root: self.context.repository_root.as_deref(),
         };
         let files = loader.fetcher.fetch(request).await?;
-        let identity = Arc::downgrade(&files);
-        if let Some((_, _, repository)) =
-            loader.loaded.as_ref().filter(|(old, name, _)| old.ptr_eq(&identity) && *name == package)
+        if let Some(last) =
+            loader.last.as_ref().filter(|last| Arc::ptr_eq(&last.files, &files) && last.package == package)
         {
-            return Ok(repository.clone());
+            return Ok(last.clone());
         }
-        let name = package.clone();
-        let repository = tokio::task::spawn_blocking(move || Repository::load_despite_channels(&files, &name))
+        let (name, to_load) = (package.clone(), files.clone());
+        let repository = tokio::task::spawn_blocking(move || Repository::load_despite_channels(&to_load, &name))
             .await
             .map_err(|_| Error::Invalid("the packages could not be loaded".to_owned()))?
             .map_err(|problem| Error::Invalid(problem.to_string()))?;
-        Ok(loader.loaded.insert((identity, package, Arc::new(repository))).2.clone())
+        Ok(loader.last.insert(Arc::new(Loaded { package, files, repository: Arc::new(repository) })).clone())
     }
 
     async fn credentials(self, spec: &BundleSpec) -> Result<Credentials, Error> {
@@ -153,17 +148,42 @@ impl BundleScope<'_> {
         }
     }
 
-    fn publish(self, bundle: &Bundle, result: Result<Arc<Repository>, Error>, started_at: Instant) {
+    fn publish(
+        self,
+        bundle: &Bundle,
+        result: Result<Arc<Loaded>, Error>,
+        revisions: SourceRevisions,
+        started_at: Instant,
+    ) {
         let before = self.source.latest();
-        let (repository, error) = match result {
-            Ok(repository) => (Some(repository), None),
+        let (loaded_before, succeeded_before) =
+            (before.as_ref().and_then(|it| it.loaded.clone()), before.as_ref().and_then(|it| it.succeeded_at));
+        let is_inline = bundle.spec.as_ref().is_ok_and(|spec| spec.source.is_inline());
+        let answered = (!is_inline).then(Timestamp::now);
+        let (loaded, source_revisions, succeeded_at, error) = match result {
+            Ok(loaded) => (Some(loaded), revisions, answered, None),
             Err(error @ Error::Unreachable(_)) => {
-                (before.as_ref().and_then(|before| before.repository.clone()), Some(error))
+                let revisions = before.as_ref().map(|it| it.source_revisions.clone()).unwrap_or_default();
+                (loaded_before.clone(), revisions, succeeded_before, Some(error))
             }
-            Err(error) => (None, Some(error)),
+            // The commit is shown, so that whoever waits for it learns that it is broken.
+            Err(error) => (None, revisions, answered, Some(error)),
         };
-        let is_current = error.is_none() || before.as_ref().is_some_and(|it| it.is_for(bundle) && it.is_current);
-        let fetched = Fetched { generation: bundle.generation(), repository, is_current, error, started_at };
+        if let Some(replaced) = loaded_before.filter(|it| loaded.as_ref().is_none_or(|loaded| !Arc::ptr_eq(it, loaded)))
+        {
+            self.source.replaced.lock().get_or_insert(replaced);
+        }
+        let fetched = Fetched {
+            generation: bundle.generation(),
+            repository: loaded.as_ref().map(|loaded| loaded.repository.clone()),
+            is_current: error.is_none() || before.as_ref().is_some_and(|it| it.is_for(bundle) && it.is_current),
+            request: fetch_request(bundle),
+            loaded,
+            source_revisions,
+            succeeded_at,
+            error,
+            started_at,
+        };
         let revision = |fetched: &Fetched| fetched.repository.as_ref().map(|repository| repository.revision.clone());
         let changed = before.is_none_or(|before| {
             (&before.generation, revision(&before), &before.error)
@@ -184,4 +204,8 @@ impl BundleScope<'_> {
             }
         });
     }
+}
+
+fn fetch_request(bundle: &Bundle) -> String {
+    bundle.header.annotation(FETCH_ANNOTATION).unwrap_or_default().to_owned()
 }

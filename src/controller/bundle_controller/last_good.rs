@@ -8,18 +8,12 @@ use tokio::time::{sleep, timeout};
 
 use super::scope::BundleScope;
 use crate::cluster::Backoff;
-use crate::package::{Files, Repository};
+use crate::controller::bundles::Loaded;
+use crate::package::Repository;
 use crate::stored::{Error, PackageContent, PackageSummary, Read, Subject, Version};
 
 /// Between two looks at which versions are in use, each of which goes over every parent.
 const INTERVAL: Duration = Duration::from_millis(500);
-
-/// What a remote source gave.
-pub(super) struct Loaded {
-    pub package: String,
-    pub files: Arc<Files>,
-    pub repository: Arc<Repository>,
-}
 
 #[derive(Default)]
 pub(super) struct LastGood {

@@ -3,6 +3,7 @@
 mod crd;
 mod fetch;
 mod last_good;
+mod rollout;
 mod scope;
 mod status;
 

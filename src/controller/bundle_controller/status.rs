@@ -1,40 +1,52 @@
 //! Writes a bundle's status and finalizer, far less often than its parents change.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::crd::{self, CrdAttempts};
+use super::rollout::{self, RolloutState};
 use super::scope::BundleScope;
 use crate::api::bundle::BundleStatus;
-use crate::api::{Condition, FINALIZER, ROLLED_OUT};
-use crate::cluster::{Backoff, Error};
-use crate::controller::bundles::Bundle;
+use crate::api::rollout::RolloutPhase;
+use crate::api::{Condition, FINALIZER, ROLLED_OUT, whole_seconds};
+use crate::cluster::{Backoff, Entry, Error};
+use crate::controller::bundles::{Bundle, Fetched};
+use crate::controller::parents::CachedParent;
 use crate::manifest::Object;
+use crate::rollout::Rollout;
 use crate::status::bundle::{self, BundleObservation, ParentSummary};
 
 /// Between two counts of the parents.
 const TICK: Duration = Duration::from_millis(50);
 /// Each count goes over every parent, so with a fixed tick a rollout's cost would grow with their square.
 const TICK_PER_PARENT: Duration = Duration::from_micros(100);
-/// A RolledOut that is True may have to be withdrawn quickly. While it is False, the tick is this many times as long.
+/// A RolledOut that is True may have to be withdrawn quickly, and a stage's parents wait for the count. Otherwise the
+/// tick is this many times as long.
 const IN_PROGRESS_FACTOR: u32 = 5;
 /// Between two writes, unless the second takes back a claim that no longer holds.
 const CONDITION_INTERVAL: Duration = Duration::from_millis(500);
 /// Between two writes that change only the counts.
 const COUNT_INTERVAL: Duration = Duration::from_secs(2);
+/// Between two writes that change only the time of the last fetch. With the default interval that is every fetch.
+const FETCH_TIME_INTERVAL: SignedDuration = SignedDuration::from_mins(4);
+/// After a request about stored packages has failed.
+const STORAGE_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct StatusWriter {
     parents: u32,
     written_at: Option<Instant>,
-    /// The revision in the status when we last agreed with it.
-    agreed_revision: Option<String>,
+    /// The revisions in the status when we last agreed with it, or first saw it.
+    agreed_revision: Option<(String, String)>,
     /// Since when the status has shown a revision that another shard wrote.
     disagreeing_since: Option<Instant>,
+    first_fetch: Option<Instant>,
     crd: CrdAttempts,
+    rollout: RolloutState,
 }
 
 impl BundleScope<'_> {
@@ -45,6 +57,8 @@ impl BundleScope<'_> {
         let (mut writer, mut backoff) = (StatusWriter::default(), Backoff::default());
         while let Some(bundle) = self.bundles.get(self.name) {
             let started = Instant::now();
+            writer.agreed_revision.get_or_insert_with(|| revisions(&bundle.value.status));
+            self.follow_rollout(&mut writer.rollout);
             let requeue = match self.update_status(&bundle.value, &mut writer).await {
                 Ok(requeue) => {
                     backoff = Backoff::default();
@@ -70,8 +84,11 @@ impl BundleScope<'_> {
                 }
             };
             let _ = timeout(requeue.unwrap_or(Duration::MAX), any_change).await;
-            let claims = self.bundles.get(self.name).is_some_and(|bundle| is_rolled_out(&bundle.value.status));
-            let pause = TICK_PER_PARENT * writer.parents * if claims { 1 } else { IN_PROGRESS_FACTOR };
+            let is_urgent = self.bundles.get(self.name).is_some_and(|bundle| {
+                let is_moving = |rollout: Rollout<'_>| rollout.status.phase == RolloutPhase::Progressing;
+                is_rolled_out(&bundle.value.status) || bundle.value.rollout().is_some_and(is_moving)
+            });
+            let pause = TICK_PER_PARENT * writer.parents * if is_urgent { 1 } else { IN_PROGRESS_FACTOR };
             sleep(TICK.max(pause.saturating_sub(started.elapsed()))).await;
         }
     }
@@ -94,56 +111,57 @@ impl BundleScope<'_> {
         if sees_all && self.update_finalizer(bundle, !parents.is_empty()).await? {
             return Ok(Some(Duration::ZERO));
         }
+        if let Err(error) = self.load_revisions(bundle, &parents).await {
+            tracing::warn!(bundle = self.name, %error, "cannot read a stored package");
+            return Ok(Some(STORAGE_RETRY));
+        }
         let Some(fetched) = fetched else { return Ok(None) };
 
-        let summaries = parents.iter().map(|parent| ParentSummary {
-            key: &parent.value.key,
-            choice: &parent.value.choice,
-            revision: parent.value.revision.as_deref(),
-            ready: parent.value.ready,
-        });
-        let observation = BundleObservation {
-            generation: bundle.header.generation().unwrap_or_default(),
-            repository: fetched.repository.as_deref(),
-            error: fetched
-                .error
-                .as_ref()
-                .map(|error| (matches!(error, crate::source::Error::Unreachable(_)), error.to_string())),
-            kind_problem,
-            parents: sees_all.then(|| summaries.collect()),
-            deleting: bundle.header.is_terminating(),
-        };
-        let retry_crd = writer.crd.retry_in();
-        let (status, stored) = (bundle::fold(observation, &bundle.status, Timestamp::now()), &bundle.status);
-        if status == *stored {
-            (writer.agreed_revision, writer.disagreeing_since) = (Some(status.revision), None);
-            return Ok(retry_crd);
-        }
+        let (mut status, recheck) = next_status(bundle, &fetched, kind_problem, sees_all.then_some(&parents));
+        let (stored, requeue) = (&bundle.status, recheck.into_iter().chain(writer.crd.retry_in()).min());
+        let is_first_fetch = *writer.first_fetch.get_or_insert(fetched.started_at) == fetched.started_at;
+        note_fetch(&mut status, stored, &fetched, is_first_fetch);
         // Another shard may have seen the source more recently.
-        if writer.agreed_revision.as_ref().is_some_and(|agreed| *agreed != stored.revision)
-            && status.revision != stored.revision
-        {
+        if writer.agreed_revision != Some(revisions(stored)) && revisions(&status) != revisions(stored) {
             let since = *writer.disagreeing_since.get_or_insert_with(Instant::now);
             if fetched.started_at < since || fetched.error.is_some() {
                 self.source.request_fetch();
                 return Ok(None);
             }
         }
-        // A change to the bundle may concern a parent without changing its revision, so each must have been reconciled.
-        let newly_rolled_out = is_rolled_out(&status)
-            && !(is_rolled_out(stored) && stored.observed_generation == status.observed_generation);
-        if newly_rolled_out && parents.iter().any(|parent| context.queue.is_pending(&parent.value.key)) {
-            return Ok(Some(TICK));
+        let next = bundle.rollout().zip(status.rollout.as_ref()).map(|(it, status)| Rollout { status, ..it });
+        if let Err(error) = self.store_revisions(&mut writer.rollout, next, &parents).await {
+            tracing::warn!(bundle = self.name, %error, "cannot store a package, so the rollout waits");
+            return Ok(Some(STORAGE_RETRY));
         }
-        let due = writer.written_at.map(|at| (at + interval(stored, &status)).duration_since(Instant::now()));
-        if let Some(wait) = due.filter(|wait| !wait.is_zero()) {
-            return Ok(Some(wait));
+
+        if status != *stored {
+            // A change to the bundle may concern a parent without changing its revision, so each must have been reconciled.
+            let newly_rolled_out = is_rolled_out(&status)
+                && !(is_rolled_out(stored) && stored.observed_generation == status.observed_generation);
+            if newly_rolled_out && parents.iter().any(|parent| context.queue.is_pending(&parent.value.member.key)) {
+                return Ok(Some(TICK));
+            }
+            let due = writer.written_at.map(|at| (at + interval(stored, &status)).duration_since(Instant::now()));
+            if let Some(wait) = due.filter(|wait| !wait.is_zero()) {
+                return Ok(requeue.into_iter().chain([wait]).min());
+            }
+            writer.written_at = Some(Instant::now());
+            let resource = &self.bundles.store.resource;
+            self.bundles
+                .store
+                .cache_answer(&context.cluster.write_status(resource, &bundle.header, json!(status)).await?);
+            self.follow_rollout(&mut writer.rollout);
+            self.announce_rollout(bundle, &status).await;
         }
-        writer.written_at = Some(Instant::now());
-        let written = context.cluster.write_status(&self.bundles.store.resource, &bundle.header, json!(status)).await?;
-        self.bundles.store.cache_answer(&written);
-        (writer.agreed_revision, writer.disagreeing_since) = (Some(status.revision), None);
-        Ok(retry_crd)
+        (writer.agreed_revision, writer.disagreeing_since) = (Some(revisions(&status)), None);
+        if self.source.latest().is_some_and(|latest| Arc::ptr_eq(&latest, &fetched) && latest.loaded.is_some()) {
+            self.source.replaced.lock().take();
+        }
+        if sees_all {
+            self.discard_revisions(&mut writer.rollout, &parents).await;
+        }
+        Ok(requeue)
     }
 
     /// Whether every kind that can be this bundle's parent is watched, so that none is missed in the count.
@@ -175,6 +193,57 @@ impl BundleScope<'_> {
     }
 }
 
+/// Also returns how soon time alone changes it. `parents` is None if not all of them can be seen.
+fn next_status(
+    bundle: &Bundle,
+    fetched: &Fetched,
+    kind_problem: Option<(&'static str, String)>,
+    parents: Option<&Vec<Arc<Entry<CachedParent>>>>,
+) -> (BundleStatus, Option<Duration>) {
+    let summaries = parents.map(|parents| {
+        Vec::from_iter(parents.iter().map(|parent| ParentSummary {
+            key: &parent.value.member.key,
+            choice: &parent.value.choice,
+            revision: parent.value.revision.as_deref(),
+            ready: parent.value.ready,
+        }))
+    });
+    let is_unreachable = |error: &crate::source::Error| matches!(error, crate::source::Error::Unreachable(_));
+    let observation = BundleObservation {
+        generation: bundle.header.generation().unwrap_or_default(),
+        repository: fetched.repository.as_deref(),
+        error: fetched.error.as_ref().map(|error| (is_unreachable(error), error.to_string())),
+        kind_problem,
+        parents: summaries,
+        deleting: bundle.header.is_terminating(),
+        source_revision: &|version| fetched.source_revisions.of(version).to_owned(),
+    };
+    let (mut recheck_at, now) = (None, Timestamp::now());
+    let advance = |offered: &BundleStatus| {
+        // Only a controller that sees every parent can take a rollout on.
+        let Some(parents) = parents else { return bundle.rollout().map(|rollout| rollout.status.clone()) };
+        let (status, time) = rollout::advance(bundle, fetched, offered, parents)?;
+        recheck_at = time;
+        Some(status)
+    };
+    let status = bundle::fold(observation, &bundle.status, advance, now);
+    (status, recheck_at.map(|time| Duration::try_from(time.duration_since(now)).unwrap_or_default()))
+}
+
+/// Adds when the source was fetched, and for which request. The time alone is seldom worth a write, and never at a start.
+fn note_fetch(status: &mut BundleStatus, stored: &BundleStatus, fetched: &Fetched, is_first_fetch: bool) {
+    (status.last_fetched_at, status.last_handled_fetch) = (stored.last_fetched_at, fetched.request.clone());
+    let Some(time) = fetched.succeeded_at.map(whole_seconds) else { return };
+    let is_stale = stored.last_fetched_at.is_none_or(|shown| time.duration_since(shown) >= FETCH_TIME_INTERVAL);
+    if status != stored || (is_stale && !is_first_fetch) {
+        status.last_fetched_at = stored.last_fetched_at.max(Some(time));
+    }
+}
+
+fn revisions(status: &BundleStatus) -> (String, String) {
+    (status.revision.clone(), status.source_revision.clone())
+}
+
 fn is_rolled_out(status: &BundleStatus) -> bool {
     Condition::find(&status.conditions, ROLLED_OUT).is_some_and(Condition::is_true)
 }
@@ -184,10 +253,13 @@ fn interval(stored: &BundleStatus, next: &BundleStatus) -> Duration {
     let headline = |status: &BundleStatus| {
         let conditions: Vec<_> =
             status.conditions.iter().map(|condition| (condition.status, condition.reason.clone())).collect();
-        (status.observed_generation, status.revision.clone(), conditions)
+        (status.observed_generation, revisions(status), status.last_handled_fetch.clone(), conditions)
     };
     match () {
         () if is_rolled_out(stored) && !is_rolled_out(next) => Duration::ZERO,
+        () if rollout::decisions(stored.rollout.as_ref()) != rollout::decisions(next.rollout.as_ref()) => {
+            Duration::ZERO
+        }
         () if headline(stored) != headline(next) => CONDITION_INTERVAL,
         () => COUNT_INTERVAL,
     }

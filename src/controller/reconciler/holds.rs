@@ -37,8 +37,8 @@ impl Holds {
         inputs: &RenderInputs,
         requeue: &mut Requeue,
     ) -> Option<Hold> {
-        if parent.spec.settings.suspend {
-            return Some(Obstacle::new(Reason::Suspended, "changes are not applied while `suspend` is true").into());
+        if let Some(hold) = suspension(parent) {
+            return Some(hold);
         }
         if let Some(hold) = self.check_dependencies(ParentCache { context, key }, parent, client, requeue).await {
             return Some(hold);
@@ -81,6 +81,11 @@ impl Holds {
     }
 }
 
+pub(super) fn suspension(parent: &Parent) -> Option<Hold> {
+    let message = "changes are not applied while `suspend` is true";
+    parent.spec.settings.suspend.then(|| Obstacle::new(Reason::Suspended, message).into())
+}
+
 /// Whether another namespace's parent exists, or is Ready, is not for every account to know.
 async fn check_access(context: &Context, parent: &Parent, client: &Cluster, id: &ObjectId) -> Result<(), String> {
     let is_elsewhere = !id.namespace.is_empty() && id.namespace != parent.id().namespace;
@@ -119,7 +124,8 @@ impl Parents for ParentCache<'_> {
         let cached = self.context.parents.get(id)?;
         let (bundle, parent) = (&cached.index, &cached.value);
         let offered = match &self.context.packages {
-            Packages::Bundles(bundles) => bundles.offered_revision(bundle, &parent.choice),
+            _ if parent.is_held_at_a_render => parent.revision.clone(),
+            Packages::Bundles(bundles) => bundles.offered_revision(bundle, &parent.choice, &parent.member),
             Packages::Embedded(addon) => {
                 let version = addon.repository.resolve(parent.choice.version(), parent.choice.channel());
                 version.ok().map(|version| version.revision.clone())

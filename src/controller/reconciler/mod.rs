@@ -4,8 +4,11 @@
 
 mod build;
 mod delete_hooks;
+mod desired;
 mod executor;
+mod history;
 mod holds;
+mod intent;
 mod interrupt;
 mod objects;
 mod package;
@@ -22,24 +25,27 @@ use std::time::Instant;
 use super::context::Context;
 use super::parents::ParentKind;
 use super::queue::Key;
-use crate::api::parent::DeletionPolicy;
+use crate::api::history::HistoryEntry;
 use crate::apply::{self, Kinds, now};
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
-use crate::health::Judge;
 use crate::manifest::{Object, ObjectId};
 use crate::plan::Rights;
+use crate::reconcile::history::{Observed, entry_for};
 use crate::reconcile::{
-    ErrorKind, Goal, Outcome, POLL_INTERVAL, Parent, ParentState, Priority, Publish, Publisher, RenderInputs, Requeue,
+    ErrorKind, Goal, Outcome, POLL_INTERVAL, Parent, ParentState, Priority, Progress, Publish, Publisher, Requeue,
     Scheduler,
 };
+use crate::rollout::Member;
 use crate::status::{Observation, Obstacle, Reason};
 use executor::LiveExecutor;
+use history::History;
 use holds::Holds;
+use intent::{Change, Intent};
 use interrupt::Interrupt;
-use package::{PackageResolver, Resolution, ResolvedPackage};
+use package::PackageResolver;
 use parent_writer::ParentWriter;
-use render::{Builds, NotRendered, Renderer};
+use render::Builds;
 use schema_lag::SchemaLag;
 use values::Values;
 use watches::Watches;
@@ -52,6 +58,9 @@ pub(super) struct Retained {
     resolver: PackageResolver,
     values: Values,
     builds: Builds,
+    history: History,
+    /// Whether the last reconcile found a request for a retry.
+    is_retrying: bool,
     /// None before the first reconcile.
     state: Option<ParentState>,
     watches: Watches,
@@ -65,6 +74,8 @@ struct Reconciler<'a> {
     context: &'a Arc<Context>,
     key: &'a Key,
     parent: &'a Parent,
+    /// The parent, as its bundle's rollout sees it.
+    member: &'a Member,
     /// The client with the parent's rights.
     client: Cluster,
     writer: ParentWriter<'a>,
@@ -72,6 +83,8 @@ struct Reconciler<'a> {
     resolver: &'a mut PackageResolver,
     values: &'a mut Values,
     builds: &'a mut Builds,
+    history: &'a mut History,
+    is_retrying: &'a mut bool,
     state: &'a mut ParentState,
     watches: &'a mut Watches,
     holds: &'a mut Holds,
@@ -79,57 +92,27 @@ struct Reconciler<'a> {
     started: Instant,
 }
 
-/// The result of a reconcile's first step.
-enum Intent {
-    /// The state holds the desired children.
-    Apply(ResolvedPackage, RenderInputs),
-    /// The new render is not built yet, for the reason given. The state holds the one before it.
-    RepairEarlier(ResolvedPackage, Obstacle),
-    /// There is nothing to apply. `package` is the one that failed to render, if it got that far.
-    Observe { obstacle: Option<Obstacle>, judge: Judge, package: Option<ResolvedPackage> },
-    /// The parent is being deleted. The state holds its delete hooks, if it has any.
-    Uninstall(DeletionPolicy),
-}
-
-impl Intent {
-    fn blocked_by(obstacle: Obstacle) -> Self {
-        Self::Observe { obstacle: Some(obstacle), judge: Judge::default(), package: None }
-    }
-
-    /// Makes an observation say which package it is about.
-    fn label(self, observation: &mut Observation) {
-        if let Self::RepairEarlier(_, obstacle) = &self {
-            render::report_unbuilt(obstacle.clone(), observation);
-        }
-        if let Self::Apply(package, _)
-        | Self::RepairEarlier(package, _)
-        | Self::Observe { package: Some(package), .. } = self
-        {
-            observation.version.clone_from(&package.version.version);
-            observation.revision.clone_from(&package.version.revision);
-        }
-    }
-}
-
-impl Reconciler<'_> {
+impl<'a> Reconciler<'a> {
     /// `invalid_spec` is set if the parent's spec could not be decoded.
     async fn reconcile(&mut self, invalid_spec: Option<Obstacle>) -> Result<(), Interrupt> {
         let (context, parent) = (self.context, self.parent);
         self.state.begin(parent, now());
 
         // 1. Work out what the children should be.
+        let mut change = Change::default();
         let intent = match invalid_spec {
             _ if parent.object.is_terminating() => self.prepare_uninstall(invalid_spec).await?,
             Some(obstacle) => Intent::blocked_by(obstacle),
-            None => self.resolve_and_render().await?,
+            None => self.resolve_and_render(&mut change).await?,
         };
 
         // 2. Make sure that each kind of child is watched, and that its cache is filled.
-        let has_render = matches!(intent, Intent::Apply(..) | Intent::RepairEarlier(..));
+        let has_render = matches!(intent, Intent::Apply(_) | Intent::GoBack(..) | Intent::RepairEarlier(_));
         let kinds = self.watches.watch_kinds(context, parent, self.state, has_render).await?;
 
-        // 3. Check whether `suspend`, `dependsOn` or a preflight holds changes back.
+        // 3. Check whether `suspend`, `dependsOn` or a preflight holds changes back. If not, a new render enters the history.
         let goal = self.choose_goal(&intent).await;
+        let render = self.record_render(&intent, &change, &goal).await;
 
         // 4. Apply, judge and prune.
         let mut observation = match self.run_scheduler(goal, &kinds).await {
@@ -138,86 +121,54 @@ impl Reconciler<'_> {
             Outcome::ParentNotWritten(error) => return Err(error.into()),
             Outcome::Finalized => {
                 self.builds.stored.remove(context, parent).await;
+                self.history.remove_dropped(context, parent, None).await;
                 self.writer.forget_if_gone(self.key);
                 return Ok(());
             }
         };
 
-        // 5. Publish the status, if it differs.
-        intent.label(&mut observation);
-        self.publish(observation).await
-    }
-
-    /// A deletion needs no package. It does need a readable spec, which has the policy and the account.
-    async fn prepare_uninstall(&mut self, invalid_spec: Option<Obstacle>) -> Result<Intent, Interrupt> {
-        let (context, parent) = (self.context, self.parent);
-        self.builds.cancel();
-        let mut policy = parent.deletion_policy();
-        // Before anything that can fail, since only this process has seen `--cascade=orphan`.
-        if context.parents.is_orphaning(parent.object.meta("uid")) {
-            policy = DeletionPolicy::Orphan;
-            if let Some(patch) = parent.orphaning_patch() {
-                self.writer.patch(patch).await?;
-            }
-        }
-        if let Some(obstacle) = invalid_spec {
-            return Ok(Intent::blocked_by(obstacle));
-        }
-        if policy == DeletionPolicy::Delete
-            && let Err(obstacle) = delete_hooks::load(context, parent, self.builds, self.state).await
-        {
-            self.requeue.with_backoff(&mut self.state.backoff, now());
-            return Ok(Intent::blocked_by(obstacle));
-        }
-        Ok(Intent::Uninstall(policy))
-    }
-
-    /// Resolves the package, reads `valuesFrom`, and renders unless those inputs are the same as last time.
-    async fn resolve_and_render(&mut self) -> Result<Intent, Interrupt> {
-        let (context, parent) = (self.context, self.parent);
-        let package = match self.resolver.resolve(context, parent, self.writer.kind, self.requeue)? {
-            Resolution::Package(package) => package,
-            Resolution::Failed { obstacle, judge } => {
-                return Ok(Intent::Observe { obstacle: Some(obstacle), judge, package: None });
-            }
-            Resolution::UnreachableButApplied { judge } => {
-                // Only to learn what must be masked in the status.
-                let _ = self.values.read(context, self.key, parent, &self.client, self.requeue).await;
-                return Ok(Intent::Observe { obstacle: None, judge, package: None });
-            }
-        };
-        let Self { key, client, writer, builds, holds, values, state, requeue, .. } = self;
-        let result = match values.read(context, key, parent, client, requeue).await {
-            Ok(values_from) => {
-                let package = &package;
-                let renderer =
-                    Renderer { context, key, parent, client, writer, package, builds, holds, values, state, requeue };
-                renderer.render_if_changed(values_from).await
-            }
-            Err(obstacle) => Err(obstacle.into()),
-        };
-        Ok(match result {
-            Ok(inputs) => Intent::Apply(package, inputs),
-            Err(NotRendered::Postponed) => return Err(Interrupt::Postponed),
-            Err(NotRendered::Waiting { obstacle, has_earlier: true }) => Intent::RepairEarlier(package, obstacle),
-            Err(NotRendered::Failed(obstacle) | NotRendered::Waiting { obstacle, .. }) => {
-                Intent::Observe { obstacle: Some(obstacle), judge: package.judge(), package: Some(package) }
-            }
-        })
+        // 5. Publish the status, if it differs. A render that has missed its deadline fails here.
+        let progress = self.progress(render, intent.label(&change, &mut observation), &intent, &change);
+        self.publish(observation, &progress).await
     }
 
     async fn choose_goal(&mut self, intent: &Intent) -> Goal {
         let Self { context, key, parent, client, holds, requeue, .. } = self;
         match intent {
-            Intent::Apply(_, inputs) => {
+            Intent::Apply(inputs) => {
                 Goal::Install { hold: holds.check(context, key, parent, client, inputs, requeue).await }
             }
-            Intent::RepairEarlier(_, obstacle) => Goal::Install { hold: Some(obstacle.clone().into()) },
-            Intent::Observe { obstacle, judge, .. } => {
-                Goal::Observe { obstacle: obstacle.clone(), judge: judge.clone() }
-            }
+            Intent::GoBack(..) => Goal::Install { hold: holds::suspension(parent) },
+            Intent::RepairEarlier(obstacle) => Goal::Install { hold: Some(obstacle.clone().into()) },
+            Intent::Observe { obstacle, judge } => Goal::Observe { obstacle: obstacle.clone(), judge: judge.clone() },
             Intent::Uninstall(policy) => Goal::Uninstall(*policy),
         }
+    }
+
+    /// Says which render of the history the reconcile is about, and stores it if it is new.
+    async fn record_render(&mut self, intent: &Intent, change: &Change, goal: &Goal) -> Observed {
+        let Self { context, parent, history, state, values, requeue, .. } = self;
+        let newest = parent.status.history.first().filter(|it| Some(it.number) == parent.status.current_render);
+        let (package, inputs) = match (intent, &change.package, &change.digest) {
+            (Intent::GoBack(entry, _), ..) => return Observed::Stored(entry.number),
+            _ if !parent.spec.settings.tracks_renders() || parent.spec.settings.suspend => return Observed::Other,
+            (Intent::Observe { obstacle: None, .. }, ..) => {
+                return newest.cloned().map_or(Observed::Other, Observed::Spec);
+            }
+            (Intent::Apply(_), Some(package), Some(digest)) => (package, digest.clone()),
+            _ => return Observed::Other,
+        };
+        let (version, revision) = (package.version.version.clone(), package.version.revision.clone());
+        let source_revision = package.source_revision.clone();
+        let render = HistoryEntry { version, revision, source_revision, inputs, ..<_>::default() };
+        let mut entry = entry_for(parent, render, history.entry.as_deref().cloned(), change.is_retry, now());
+        // A deadline must not run while the change waits for a dependency.
+        if matches!(goal, Goal::Install { hold: Some(_) }) && newest.is_none_or(|it| it.number != entry.number) {
+            return Observed::Other;
+        }
+        history.store(context, parent, package, state, values, &mut entry, requeue).await;
+        history.entry = Some(entry.clone().into());
+        Observed::Spec(entry)
     }
 
     /// The scheduler decides on each request, and the executor sends it.
@@ -229,7 +180,33 @@ impl Reconciler<'_> {
         outcome
     }
 
-    async fn publish(&mut self, mut observation: Observation) -> Result<(), Interrupt> {
+    fn progress<'p>(
+        &self,
+        render: Observed,
+        source_revision: Option<&'p str>,
+        intent: &Intent,
+        change: &'p Change,
+    ) -> Progress<'p>
+    where
+        'a: 'p,
+    {
+        let is_retry_pending = match intent {
+            Intent::GoBack(..) | Intent::RepairEarlier(_) => true,
+            Intent::Apply(_) => self.parent.spec.settings.tracks_renders() && matches!(render, Observed::Other),
+            Intent::Observe { .. } | Intent::Uninstall(_) => false,
+        };
+        let rolled_back_with = change.digest.as_deref().filter(|_| change.is_rollback);
+        let rollout = change.package.as_ref().and_then(|package| package.rollout());
+        Progress {
+            render,
+            source_revision,
+            retry: self.parent.retry_request().filter(|_| !is_retry_pending),
+            rollout: rollout.filter(|_| change.is_rollback == rolled_back_with.is_some()).map(|it| (it, self.member)),
+            rolled_back_with,
+        }
+    }
+
+    async fn publish(&mut self, mut observation: Observation, progress: &Progress<'_>) -> Result<(), Interrupt> {
         let (context, parent) = (self.context, self.parent);
         // With no render in memory, the children are all there is to learn a chart's passwords from.
         if self.state.desired().next().is_none() && self.builds.stored.is_seen(context, parent) {
@@ -238,13 +215,16 @@ impl Reconciler<'_> {
         self.values.mask_observation(parent, &mut observation);
         let are_watches_live =
             self.writer.kind.store.is_live() && self.values.are_watched() && self.watches.are_live_since(self.started);
-        let written = match self.publisher.decide(parent, observation, are_watches_live, self.requeue, now()) {
+        let written = match self.publisher.decide(parent, observation, progress, are_watches_live, self.requeue, now())
+        {
             Publish::Deferred => return Ok(()),
             Publish::Unchanged => None,
             Publish::Write(status) => Some(self.writer.write_status(&status).await.map(|()| status)?),
         };
         let status = written.as_deref().unwrap_or(&parent.status);
         self.state.note_published(status, self.requeue);
+        self.history.remove_dropped(context, parent, Some(status)).await;
+        *self.is_retrying &= progress.retry.is_none();
         if status.healthy {
             self.values.forget_earlier_secrets();
             if self.builds.is_unneeded() {
@@ -278,7 +258,7 @@ pub(super) async fn reconcile_key(
     let retained = retained.get_or_insert_with(|| Retained { uid: object.meta("uid").into(), ..<_>::default() }.into());
 
     let result = match retained.schema_lag.restore_spec(&context.cluster, &kind, &mut object).await {
-        Ok(()) => reconcile_object(context, key, &kind, object, retained, &mut requeue, started).await,
+        Ok(()) => reconcile_object(context, &cached.value.member, &kind, object, retained, &mut requeue, started).await,
         Err(_) => Err(Interrupt::ParentUnreadable),
     };
     let result = match result {
@@ -312,7 +292,7 @@ pub(super) async fn reconcile_key(
 
 async fn reconcile_object(
     context: &Arc<Context>,
-    key: &Key,
+    member: &Member,
     kind: &Arc<ParentKind>,
     object: serde_json::Value,
     retained: &mut Retained,
@@ -328,19 +308,22 @@ async fn reconcile_object(
         Rights::Account(user) => context.cluster.impersonating(user),
         Rights::Controller | Rights::Confined(_) => context.cluster.clone(),
     };
-    let Retained { resolver, values, builds, state, watches, holds, publisher, .. } = retained;
+    let Retained { resolver, values, builds, history, is_retrying, state, watches, holds, publisher, .. } = retained;
     let (state, writer) =
         (state.get_or_insert_with(|| ParentState::new(parent)), ParentWriter::new(context, kind, parent));
     Reconciler {
         context,
-        key,
+        key: &member.key,
         parent,
+        member,
         client,
         writer,
         requeue,
         resolver,
         values,
         builds,
+        history,
+        is_retrying,
         state,
         watches,
         holds,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::package::ResolvedPackage;
+use crate::api::history::abbreviate;
 use crate::apply;
 use crate::controller::context::Context;
 use crate::controller::operator::Addon;
@@ -89,7 +90,7 @@ impl Objects {
         run: Option<HookRun>,
     ) -> Result<(), Obstacle> {
         let Self { desired, hooks, namespace, rules } = self;
-        let Some(run) = run else {
+        let Some(run) = run.filter(|_| !inputs.is_rollback()) else {
             state.set_render(parent, inputs, desired, rules);
             return Ok(());
         };
@@ -112,11 +113,8 @@ impl Objects {
     }
 }
 
-pub(super) fn render_inputs(
-    parent: &Parent,
-    ResolvedPackage { version, addon, allows_chart_values, .. }: &ResolvedPackage,
-    input: &Input,
-) -> RenderInputs {
+pub(super) fn render_inputs(parent: &Parent, resolved: &ResolvedPackage, input: &Input) -> RenderInputs {
+    let ResolvedPackage { version, addon, allows_chart_values, .. } = resolved;
     let package = version.package.as_ref().ok();
     // Templates see the package's name, which is no part of its revision.
     let name = package.map(|package| &package.name);
@@ -125,9 +123,7 @@ pub(super) fn render_inputs(
     let (account, shard_labels) =
         (&parent.spec.settings.service_account_name, parent.shard.labels_for_children(&parent.object));
     // Labels and annotations, like `valuesFrom`, change with no new generation.
-    let reads_metadata = package.is_some_and(|package| package.reads_parent_metadata)
-        || addon.as_ref().is_some_and(|addon| !addon.transforms.is_empty());
-    let is_identified_by_status = parent.spec.settings.values_from.is_empty() && !reads_metadata;
+    let is_identified_by_status = parent.spec.settings.values_from.is_empty() && !resolved.reads_parent_metadata();
     // So that a takeover that was refused is tried again as soon as it is allowed, or called off.
     let takeover = stored::is_takeover(parent).then_some(allows_chart_values);
     RenderInputs::new(
@@ -135,6 +131,23 @@ pub(super) fn render_inputs(
         &(name, input, account, whole_spec, shard_labels, takeover),
         is_identified_by_status,
     )
+}
+
+/// The digest by which the status knows a change. It leaves out what cannot alter the children, such as a label that
+/// no template reads, so that only a real change makes a failed render be tried again.
+pub(super) fn change_digest(
+    parent: &Parent,
+    package: &ResolvedPackage,
+    input: &Input,
+    secret_uids: &[String],
+) -> String {
+    let mut input = input.clone();
+    if !package.reads_parent_metadata() {
+        (input.parent.labels, input.parent.annotations) = <_>::default();
+    }
+    let (name, account) =
+        (package.version.package.as_ref().ok().map(|it| &it.name), &parent.spec.settings.service_account_name);
+    abbreviate(&stored::digest(&(&package.version.revision, name, input, account, secret_uids))).to_owned()
 }
 
 /// Runs an embedding operator's transforms.

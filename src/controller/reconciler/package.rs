@@ -7,7 +7,9 @@ use tokio::time::Instant;
 
 use super::interrupt::Interrupt;
 use crate::api::bundle::{BundleSpec, TenantSetting, Tenants};
+use crate::api::history::abbreviate;
 use crate::apply::now;
+use crate::cluster::Entry;
 use crate::controller::bundles::{Bundle, Bundles};
 use crate::controller::context::{Context, Packages};
 use crate::controller::operator::Addon;
@@ -15,6 +17,7 @@ use crate::controller::parents::ParentKind;
 use crate::health::Judge;
 use crate::package::{Package, Repository, Version};
 use crate::reconcile::{BriefWait, Parent, Requeue};
+use crate::rollout::{Member, Rollout};
 use crate::source;
 use crate::status::{Obstacle, Reason};
 
@@ -23,17 +26,36 @@ const FETCH_POLL: Duration = Duration::from_secs(1);
 
 pub(super) struct ResolvedPackage {
     pub version: Arc<Version>,
+    /// The commit or the artifact's digest that it came from, if the source has such.
+    pub source_revision: String,
     pub operator_version: Option<String>,
     /// Set in an embedding operator.
     pub addon: Option<Arc<Addon>>,
     /// Whether the bundle allows its tenants `chartValues`.
     pub allows_chart_values: bool,
+    /// The bundle, if its rollout has chosen the version.
+    staged_by: Option<Arc<Entry<Bundle>>>,
 }
 
 impl ResolvedPackage {
-    fn of_bundle(version: Arc<Version>, bundle: &BundleSpec) -> Self {
-        let allows_chart_values = bundle.tenants.allow.contains(&TenantSetting::ChartValues);
-        Self { version, operator_version: bundle.operator_version.clone(), addon: None, allows_chart_values }
+    fn of_bundle(version: Arc<Version>, source_revision: &str, bundle: &BundleSpec) -> Self {
+        Self {
+            version,
+            source_revision: source_revision.to_owned(),
+            operator_version: bundle.operator_version.clone(),
+            addon: None,
+            allows_chart_values: bundle.tenants.allow.contains(&TenantSetting::ChartValues),
+            staged_by: None,
+        }
+    }
+
+    pub fn rollout(&self) -> Option<Rollout<'_>> {
+        self.staged_by.as_ref()?.value.rollout()
+    }
+
+    pub fn reads_parent_metadata(&self) -> bool {
+        self.version.package.as_ref().is_ok_and(|package| package.reads_parent_metadata)
+            || self.addon.as_ref().is_some_and(|addon| !addon.transforms.is_empty())
     }
 
     pub fn judge(&self) -> Judge {
@@ -78,6 +100,7 @@ impl PackageResolver {
         &mut self,
         context: &Context,
         parent: &Parent,
+        member: &Member,
         kind: &ParentKind,
         requeue: &mut Requeue,
     ) -> Result<Resolution, Interrupt> {
@@ -99,7 +122,41 @@ impl PackageResolver {
         if !refusals.is_empty() {
             return Ok(failed(Reason::Forbidden, refusals));
         }
-        Ok(check_chart_values(self.resolve_in_source(bundles, &bundle.value, spec, parent, requeue)?, parent))
+        let resolution = match bundle.value.rollout().and_then(|rollout| rollout.revision_for(member)) {
+            Some(revision) => self.resolve_in_rollout(bundles, &bundle, spec, revision, parent)?,
+            None => self.resolve_in_source(bundles, &bundle.value, spec, parent, requeue)?,
+        };
+        Ok(check_chart_values(resolution, parent))
+    }
+
+    /// Under a rollout a parent gets the package that the bundle's stored status names, whatever the source has now.
+    fn resolve_in_rollout(
+        &mut self,
+        bundles: &Bundles,
+        bundle: &Arc<Entry<Bundle>>,
+        spec: &BundleSpec,
+        revision: &str,
+        parent: &Parent,
+    ) -> Result<Resolution, Interrupt> {
+        let (name, source) = (&parent.spec.bundle, bundles.source(&parent.spec.bundle));
+        if let Some(version) = source.as_ref().and_then(|source| source.version(revision)) {
+            self.source_wait = BriefWait::default();
+            let source_revision = bundle.value.rollout().map_or("", |rollout| rollout.source_revision(revision));
+            let package = ResolvedPackage::of_bundle(version, source_revision, spec);
+            return Ok(Resolution::Package(ResolvedPackage { staged_by: Some(bundle.clone()), ..package }));
+        }
+        let why = if source.is_some_and(|source| source.revisions.lock().contains_key(revision)) {
+            "is neither in the source nor stored; finish the rollout, or put it back in the source"
+        } else {
+            self.wait_for_source(parent)?;
+            "is being read"
+        };
+        let judge = bundle.value.status.judge(revision).unwrap_or_default();
+        if is_applied(parent) && parent.status.revision == revision {
+            return Ok(Resolution::UnreachableButApplied { judge });
+        }
+        let message = format!("bundle {name}: the package {} {why}", abbreviate(revision));
+        Ok(Resolution::Failed { obstacle: Obstacle::new(Reason::SourceNotReady, message), judge })
     }
 
     fn resolve_in_source(
@@ -123,7 +180,11 @@ impl PackageResolver {
         let Some((fetched, repository)) = fetched.as_ref().and_then(|it| Some((it, it.repository.as_ref()?))) else {
             let last_good = source.and_then(|source| source.last_good.lock().clone());
             if let Some(version) = last_good.and_then(|stored| installed_version(&stored, parent)) {
-                return Ok(Resolution::Package(ResolvedPackage::of_bundle(version, spec)));
+                return Ok(Resolution::Package(ResolvedPackage::of_bundle(
+                    version,
+                    &parent.status.source_revision,
+                    spec,
+                )));
             }
             let judge = bundle.status.judge(&parent.status.revision).unwrap_or_default();
             return Ok(match error {
@@ -139,7 +200,8 @@ impl PackageResolver {
                 if !is_loading {
                     self.source_wait = BriefWait::default();
                 }
-                return Ok(Resolution::Package(ResolvedPackage::of_bundle(version.clone(), spec)));
+                let source_revision = fetched.source_revisions.of(&version.version);
+                return Ok(Resolution::Package(ResolvedPackage::of_bundle(version.clone(), source_revision, spec)));
             }
             Err(missing) => missing,
         };
@@ -176,6 +238,8 @@ fn resolve_embedded(addon: &Arc<Addon>, parent: &Parent) -> Resolution {
     match addon.repository.resolve(parent.spec.choice.version(), parent.spec.choice.channel()) {
         Ok(version) => Resolution::Package(ResolvedPackage {
             version: version.clone(),
+            source_revision: String::new(),
+            staged_by: None,
             operator_version: None,
             addon: Some(addon.clone()),
             allows_chart_values: false,
@@ -217,7 +281,7 @@ fn refusals(parent: &Parent, parent_kind: &ParentKind, bundle: &BundleSpec) -> V
 
 /// The version that the parent's status names, unless its spec may ask for another since.
 fn installed_version(stored: &Repository, parent: &Parent) -> Option<Arc<Version>> {
-    let version = stored.versions.iter().find(|version| version.revision == parent.status.revision)?;
+    let version = stored.versions.iter().find(|version| version.revision == parent.status.attempted_revision())?;
     let is_observed = parent.status.observed_generation == parent.generation();
     parent.spec.choice.version().map_or(is_observed, |wanted| wanted == version.version).then(|| version.clone())
 }

@@ -3,16 +3,16 @@
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::api::{FIELD_MANAGER, FINALIZER, Status, whole_seconds};
-use crate::cluster::{Raw, Resource};
+use crate::api::history::describe_package;
+use crate::api::{FINALIZER, Status};
+use crate::cluster::Raw;
 use crate::controller::context::Context;
+use crate::controller::events;
 use crate::controller::parents::ParentKind;
 use crate::controller::queue::Key;
 use crate::manifest::{Object, ObjectId};
 use crate::reconcile::{Parent, Priority, RequestError};
 use crate::status::clip;
-
-const MAX_EVENT_BYTES: usize = 1024;
 
 /// Each write fails if anyone else has changed the parent since this reconcile began.
 pub(super) struct ParentWriter<'a> {
@@ -52,37 +52,19 @@ impl<'a> ParentWriter<'a> {
 
     pub async fn record_event(&self, status: &Status) {
         let Some(ready) = status.ready() else { return };
-        let (id, message) = (self.parent.id(), clip(&ready.message, MAX_EVENT_BYTES));
-        tracing::info!(parent = %id, ready = ?ready.status, reason = ready.reason, why = message, "status changed");
+        let (id, why) = (self.parent.id(), clip(&ready.message, events::MAX_BYTES));
+        tracing::info!(parent = %id, ready = ?ready.status, reason = ready.reason, why, "status changed");
         let type_ = if status.healthy || self.parent.object.is_terminating() { "Normal" } else { "Warning" };
-        self.create_event(type_, if status.healthy { "Ready" } else { &ready.reason }, &ready.message).await;
+        // A failed change names its package itself.
+        let message = match status.source_revision.is_empty() || status.is_rolled_back() {
+            true => ready.message.clone(),
+            false => format!("{}: {}", describe_package(&status.version, &status.source_revision), ready.message),
+        };
+        self.create_event(type_, if status.healthy { "Ready" } else { &ready.reason }, &message).await;
     }
 
     pub async fn create_event(&self, type_: &str, reason: &str, message: &str) {
-        let (id, object, now) = (self.parent.id(), &self.parent.object, whole_seconds(jiff::Timestamp::now()));
-        let event = json!({
-            "metadata": {
-                "generateName": format!("{}.", clip(&id.name, 200).trim_end_matches(['.', '-'])),
-                "namespace": if id.namespace.is_empty() { "default" } else { &id.namespace },
-            },
-            "involvedObject": {
-                "apiVersion": object.api_version(),
-                "kind": id.kind.kind,
-                "namespace": id.namespace,
-                "name": id.name,
-                "uid": object.meta("uid"),
-            },
-            "type": type_,
-            "reason": reason,
-            "message": clip(message, MAX_EVENT_BYTES),
-            "source": {"component": FIELD_MANAGER},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        });
-        if let Err(error) = self.context.cluster.create(&Resource::known("v1", "Event", "events"), &event).await {
-            tracing::debug!(parent = %id, %error, "the Event was not recorded");
-        }
+        events::create(&self.context.cluster, &self.parent.object, type_, reason, message).await;
     }
 
     /// The parent's name, at the version that the next write must find.

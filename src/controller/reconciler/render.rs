@@ -11,8 +11,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::build::PendingBuild;
 use super::holds::Holds;
 use super::objects::{Objects, RenderJob, render_inputs};
@@ -29,7 +27,7 @@ use crate::manifest::Object;
 use crate::plan::Inventory;
 use crate::reconcile::{BriefWait, Hold, Parent, ParentState, Priority, RenderInputs, Requeue, Retry};
 use crate::render::Input;
-use crate::status::{Observation, Obstacle, Reason};
+use crate::status::{Obstacle, Reason};
 use crate::stored::{self, Origin, Output, Previous, RenderContent, RenderSummary};
 
 /// How long a worker waits for a new watch's first listing, before it turns to another parent.
@@ -49,7 +47,7 @@ pub(super) struct Builds {
 }
 
 impl Builds {
-    /// Stops any build, for a parent that is being deleted.
+    /// Stops any build, and forgets its failure.
     pub fn cancel(&mut self) {
         self.pending = None;
     }
@@ -57,14 +55,6 @@ impl Builds {
     /// Whether the parent is on a package that needs no builds.
     pub fn is_unneeded(&self) -> bool {
         self.is_in_use == Some(false)
-    }
-}
-
-/// Says that what was observed is the render before the one that the parent asks for.
-pub(super) fn report_unbuilt(obstacle: Obstacle, observation: &mut Observation) {
-    observation.children.iter_mut().for_each(|child| child.applied = false);
-    if !observation.obstacles.contains(&obstacle) {
-        observation.obstacles.push(obstacle);
     }
 }
 
@@ -102,10 +92,14 @@ pub(super) struct Renderer<'a> {
 
 impl Renderer<'_> {
     /// Leaves the desired children in the state, and returns what they were rendered from.
-    pub async fn render_if_changed(mut self, values_from: Vec<Value>) -> Result<RenderInputs, NotRendered> {
+    pub async fn render_if_changed(
+        mut self,
+        input: &Arc<Input>,
+        is_rollback: bool,
+    ) -> Result<RenderInputs, NotRendered> {
         let (context, parent, package) = (self.context, self.parent, self.package);
-        let input = &Arc::new(Input::new(&parent.object, &parent.spec, values_from, package.operator_version.clone()));
-        let (inputs, job) = (render_inputs(parent, package, input), RenderJob { context, parent, package, input });
+        let inputs = render_inputs(parent, package, input).with_rollback(is_rollback);
+        let job = RenderJob { context, parent, package, input };
         let is_outdated = self.builds.stored.is_outdated();
         match self.state.render_result(&inputs) {
             Some(result) if !is_outdated => {

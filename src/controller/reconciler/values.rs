@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use crate::api::parent::ValuesSource;
-use crate::apply::{now, values};
+use crate::apply::now;
+use crate::apply::values::{self, ValuesFrom};
 use crate::backoff::TRANSIENT;
 use crate::cluster::Cluster;
 use crate::controller::context::Context;
@@ -20,13 +21,12 @@ pub(super) struct Values {
     /// The account that read them.
     account: Option<String>,
     subscriptions: Vec<Subscription>,
-    /// One map of values for each source.
-    last_read: Option<Result<Vec<Value>, Obstacle>>,
+    last_read: Option<Result<ValuesFrom, Obstacle>>,
     /// Set while the last read has failed in a way that no watch event will end.
     retry: Option<Retry>,
     /// The secrets of the last complete read.
     latest_secrets: Option<Mask>,
-    /// What the Secrets of a chart's latest render hold.
+    /// What the Secrets of a chart's latest render hold, or the secrets in a render from the history.
     generated: Mask,
     /// Those, and earlier ones that children may still show.
     pub mask: Mask,
@@ -40,7 +40,7 @@ impl Values {
         parent: &Parent,
         client: &Cluster,
         requeue: &mut Requeue,
-    ) -> Result<Vec<Value>, Obstacle> {
+    ) -> Result<ValuesFrom, Obstacle> {
         let (sources, account) = (&parent.spec.settings.values_from, &parent.spec.settings.service_account_name);
         if (sources, account) != (&self.sources, &self.account) {
             let subscribe = |source| context.value_watches.subscribe(key, parent.id(), source);
@@ -58,7 +58,7 @@ impl Values {
             self.last_read = Some(result.map_err(|error| error.obstacle));
         }
         self.retry.inspect(|retry| requeue.at(retry.at, Priority::Bulk));
-        self.last_read.clone().unwrap_or(Ok(Vec::new()))
+        self.last_read.clone().unwrap_or(Ok(ValuesFrom::default()))
     }
 
     pub fn are_watched(&self) -> bool {
@@ -73,7 +73,12 @@ impl Values {
 
     /// Also masks the data of these Secrets, which a chart has made.
     pub fn mask_generated(&mut self, parent: &Parent, secrets: impl IntoIterator<Item = Value>) {
-        self.generated = Mask::of_generated(secrets, &[&parent.id().name, &parent.id().namespace]);
+        self.mask_stored(Mask::of_generated(secrets, &[&parent.id().name, &parent.id().namespace]));
+    }
+
+    /// Also masks the secrets of a stored render, for as long as it is the latest.
+    pub fn mask_stored(&mut self, mask: Mask) {
+        self.generated = mask;
         self.mask.include(&self.generated);
     }
 

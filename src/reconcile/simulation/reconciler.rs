@@ -125,7 +125,7 @@ impl Reconciler<'_> {
             };
 
         observation.revision = revision.to_string();
-        match publisher.decide(parent, observation, true, requeue, self.world.now) {
+        match publisher.decide(parent, observation, &<_>::default(), true, requeue, self.world.now) {
             Publish::Deferred => {}
             Publish::Unchanged => state.note_published(&parent.status, requeue),
             Publish::Write(status) => {

@@ -26,6 +26,8 @@ const MAX_LINKED_FOLDERS: usize = 64;
 pub(super) struct Cache {
     /// The object that the ref pointed at in the last fetch, and the result of reading it.
     last: Option<(String, Result<Files, Error>)>,
+    /// The commit that it read. For an annotated tag that is another object.
+    pub commit: String,
 }
 
 impl Cache {
@@ -59,17 +61,23 @@ impl Cache {
         }
         let format = if id.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
         git.run(&["init", "--quiet", "--bare", "--template=", format], b"").await?;
+        let mut commit = String::new();
         let files = match ask(git, remote, &["fetch", "--quiet", "--depth=1", "--no-tags"], &[&name]).await {
             Ok(_) => {
                 // The ref may have moved since it was resolved.
-                let fetched = text(git.run(&["rev-parse", "FETCH_HEAD"], b"").await?)?;
-                (fetched.trim().to_owned(), read_with_bases(git, path).await)
+                let fetched = text(git.run(&["rev-parse", "FETCH_HEAD", "FETCH_HEAD^{}"], b"").await?)?;
+                let (object, peeled) = fetched.trim().split_once('\n').unwrap_or_default();
+                peeled.clone_into(&mut commit);
+                (object.to_owned(), read_with_bases(git, path).await)
             }
             Err(error) => (id, Err(error)),
         };
         match files {
             (_, Err(error @ Error::Unreachable(_))) => Err(error),
-            settled => self.last.insert(settled).1.clone(),
+            settled => {
+                self.commit = commit;
+                self.last.insert(settled).1.clone()
+            }
         }
     }
 }

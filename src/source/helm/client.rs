@@ -53,6 +53,8 @@ pub(in crate::source) struct Client<'a> {
     home: Option<Url>,
     /// Whether every registry is reached by plain HTTP.
     pub plain_http: bool,
+    /// Of the chart that was last asked for.
+    pub(super) last_digest: Option<String>,
     login: Option<Login>,
     webs: Vec<Web>,
     registries: BTreeMap<Url, Registry>,
@@ -69,6 +71,7 @@ impl<'a> Client<'a> {
             credentials,
             home,
             plain_http: false,
+            last_digest: None,
             login: credentials.login.clone().or(login_in_url.flatten()),
             webs: Vec::new(),
             registries: BTreeMap::new(),
@@ -210,6 +213,7 @@ impl<'a> Client<'a> {
     }
 
     fn cached(&mut self, key: &str) -> Option<Files> {
+        self.last_digest = key.starts_with("sha256:").then(|| key.to_owned());
         self.used_charts.insert(key.to_owned());
         self.cache.charts.get(key).cloned()
     }

@@ -5,6 +5,8 @@ mod dependencies;
 mod index;
 mod range;
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::collect::Collector;
@@ -21,7 +23,14 @@ pub(super) use dependencies::{Resolver, Surroundings};
 pub(crate) use range::Range;
 
 /// A repository in kdp's layout: the highest version in the range as the channel `stable`, and those that parents name.
-pub(super) async fn fetch(client: &mut Client<'_>, source: &HelmSource, request: Request<'_>) -> Result<Files, Error> {
+///
+/// Adds each version's digest to `digests`, where the repository gives one.
+pub(super) async fn fetch(
+    client: &mut Client<'_>,
+    source: &HelmSource,
+    request: Request<'_>,
+    digests: &mut BTreeMap<String, String>,
+) -> Result<Files, Error> {
     let range = range::Range::parse(source.version.as_deref().unwrap_or_default());
     let range = range.map_err(|why| Error::Invalid(format!("source.helm.version: {why}")))?;
     let chart = ChartRef { repository: &source.repository, name: &source.chart, names: [source.chart.clone()].into() };
@@ -29,14 +38,15 @@ pub(super) async fn fetch(client: &mut Client<'_>, source: &HelmSource, request:
     let mut layout = Collector::default();
     let pointer = json!({"manifests": [{"name": request.package, "version": stable}]});
     layout.add(DEFAULT_CHANNEL, pointer.to_string().into())?;
-    let mut add = |version: &str, files: Files| {
+    let mut add = |version: &str, files: Files, digest: Option<String>| {
+        digests.extend(digest.map(|digest| (version.to_owned(), digest)));
         let folder = format!("packages/{}/{version}", request.package);
         files.into_iter().try_for_each(|(path, content)| layout.add(&format!("{folder}/{path}"), content))
     };
-    add(&stable, files)?;
+    add(&stable, files, client.last_digest.take())?;
     for version in request.versions.iter().filter(|version| **version != stable) {
         match client.version(&chart, version).await {
-            Ok(Some(files)) => add(version, files)?,
+            Ok(Some(files)) => add(version, files, client.last_digest.take())?,
             Ok(None) => {}
             // One parent's choice of a broken version must not stop the others.
             Err(Error::Invalid(why)) => tracing::warn!(error = why, "a version that a parent names is left out"),

@@ -36,12 +36,18 @@ struct Artifact {
 }
 
 impl Cache {
-    pub async fn fetch(&mut self, source: &OciSource, request: Request<'_>) -> Result<Files, Error> {
+    /// Adds each version's digest to `found`.
+    pub async fn fetch(
+        &mut self,
+        source: &OciSource,
+        request: Request<'_>,
+        found: &mut BTreeMap<String, String>,
+    ) -> Result<Files, Error> {
         let address = Address::parse(source)?;
         let web = Web::new(&address.base, request.credentials.ca.as_deref()).await?;
         let registry = Registry::new(web, &address, request.credentials, "pull");
         let pull = Pull { registry, artifacts: &mut self.artifacts, digests: BTreeMap::new(), size: 0 };
-        pull.repository(request).await.map_err(|error| error.within(&address.shown()))
+        pull.repository(request, found).await.map_err(|error| error.within(&address.shown()))
     }
 }
 
@@ -56,7 +62,7 @@ struct Pull<'a> {
 }
 
 impl Pull<'_> {
-    async fn repository(mut self, request: Request<'_>) -> Result<Files, Error> {
+    async fn repository(mut self, request: Request<'_>, found: &mut BTreeMap<String, String>) -> Result<Files, Error> {
         let tags = self.registry.tags().await?;
         let (mut version_tags, mut channels): (Vec<_>, Vec<_>) = tags.iter().partition(|tag| as_semver(tag).is_some());
         version_tags.sort_by_cached_key(|tag| Reverse(as_semver(tag)));
@@ -77,7 +83,7 @@ impl Pull<'_> {
             let version = self.version_of(&digest, &version_tags).await?;
             let pointer = json!({"manifests": [{"name": request.package, "version": version}]});
             layout.add(channel, pointer.to_string().into())?;
-            versions.insert(version, files);
+            versions.insert(version, (digest, files));
         }
         let asked = request.versions.iter().map(|version| tag_of(version));
         let mut wanted: Vec<_> = asked.filter(|tag| version_tags.contains(&tag)).collect();
@@ -86,7 +92,7 @@ impl Pull<'_> {
             wanted.extend(version_tags.first().map(|tag| (*tag).clone()));
         }
         for tag in wanted {
-            versions.extend(self.package(&tag).await?.map(|(_, files)| (version_of(&tag), files)));
+            versions.extend(self.package(&tag).await?.map(|package| (version_of(&tag), package)));
         }
         self.artifacts.retain(|digest, _| self.digests.values().flatten().any(|named| named == digest));
 
@@ -95,7 +101,8 @@ impl Pull<'_> {
                 "no tag holds a package; publish one with `rollcall push`, or use source.helm for a chart".to_owned(),
             ));
         }
-        for (version, files) in versions {
+        for (version, (digest, files)) in versions {
+            found.insert(version.clone(), digest);
             for (path, content) in files {
                 layout.add(&format!("packages/{}/{version}/{path}", request.package), content)?;
             }

@@ -1,0 +1,139 @@
+//! Stores each new render, and reads an earlier one back. Which one is to run is decided in [`crate::reconcile::history`].
+
+use crate::api::Status;
+use crate::api::history::HistoryEntry;
+use crate::apply::{self, now};
+use crate::backoff::TRANSIENT;
+use crate::controller::context::Context;
+use crate::reconcile::{Parent, ParentState, Priority, RenderInputs, Requeue, Retry};
+use crate::status::{Obstacle, Reason};
+use crate::stored::{self, Error, HistoryContent, HistorySummary, Subject, Unrestorable};
+
+use super::package::ResolvedPackage;
+use super::values::Values;
+
+/// What is kept of a parent's history between reconciles.
+#[derive(Default)]
+pub(super) struct History {
+    /// The entry of the spec's render, which the status may not have yet.
+    pub entry: Option<Box<HistoryEntry>>,
+    /// Set while that render could not be stored.
+    store_retry: Option<Retry>,
+    /// The render that could not be read back, and why.
+    restore_failure: Option<Box<(RenderInputs, Obstacle, Retry)>>,
+}
+
+fn subject(parent: &Parent, number: i64) -> Subject {
+    Subject::History { parent: parent.id().clone(), number }
+}
+
+impl History {
+    /// Stores the state's render as `entry`, unless it is stored. A failure does not hold the render back.
+    #[expect(clippy::too_many_arguments, reason = "they are parts of one reconciler, borrowed apart")]
+    pub async fn store(
+        &mut self,
+        context: &Context,
+        parent: &Parent,
+        package: &ResolvedPackage,
+        state: &ParentState,
+        values: &Values,
+        entry: &mut HistoryEntry,
+        requeue: &mut Requeue,
+    ) {
+        let (Some(rules), Ok(package)) = (state.rules(), &package.version.package) else { return };
+        if self.entry.as_ref().is_none_or(|earlier| (earlier.number, &earlier.inputs) != (entry.number, &entry.inputs))
+        {
+            self.store_retry = None;
+        }
+        if entry.stored || parent.spec.settings.history_limit() == 0 || context.storage.is_forbidden() {
+            return;
+        }
+        if self.store_retry.is_none_or(|retry| retry.is_due(now())) {
+            let content = HistoryContent::new(state.desired(), rules, &package.health, values.mask.clone());
+            let summary = HistorySummary::new(parent, &entry.inputs);
+            let result = context.storage.overwrite(&subject(parent, entry.number), &summary, content).await;
+            if let Err(error) = &result
+                && self.store_retry.is_none()
+            {
+                tracing::warn!(parent = %parent.id(), %error, "cannot store {entry}, so the parent cannot go back to it");
+            }
+            entry.stored = result.is_ok();
+            self.store_retry = result.err().map(|_| Retry::after(self.store_retry, TRANSIENT, now()));
+        }
+        self.store_retry.inspect(|retry| requeue.at(retry.at, Priority::Bulk));
+    }
+
+    /// Leaves the render of this number in the state. If it cannot, the state stays as it is.
+    pub async fn restore(
+        &mut self,
+        context: &Context,
+        parent: &Parent,
+        number: i64,
+        state: &mut ParentState,
+        values: &mut Values,
+        requeue: &mut Requeue,
+    ) -> Result<HistoryEntry, Obstacle> {
+        let entry = stored::find_entry(&parent.status, number).map_err(|why| obstacle(parent, &why))?;
+        let shard_labels = parent.shard.labels_for_children(&parent.object);
+        let identity = (number, HistorySummary::new(parent, &entry.inputs), shard_labels);
+        let inputs = RenderInputs::new(&entry.revision, &identity, false).with_rollback(true);
+        if state.render_result(&inputs) == Some(Ok(())) {
+            return Ok(entry.clone());
+        }
+        let earlier = self.restore_failure.take().filter(|failure| failure.0 == inputs);
+        let (obstacle, retry) = match earlier.map(|failure| *failure) {
+            Some((_, obstacle, retry)) if !retry.is_due(now()) => (obstacle, retry),
+            earlier => match load(context, parent, entry, inputs.clone(), state, values).await {
+                Ok(()) => return Ok(entry.clone()),
+                Err(obstacle) => (obstacle, Retry::after(earlier.map(|failure| failure.2), TRANSIENT, now())),
+            },
+        };
+        // Also for a lost record, since a backup may bring it back.
+        requeue.at(retry.at, Priority::Bulk);
+        self.restore_failure = Some((inputs, obstacle.clone(), retry).into());
+        Err(obstacle)
+    }
+
+    /// Deletes the records that `status` no longer lists, or all of them. Any that stay are garbage collected.
+    pub async fn remove_dropped(&self, context: &Context, parent: &Parent, status: Option<&Status>) {
+        let is_listed = |number| status.is_some_and(|status| status.history.iter().any(|it| it.number == number));
+        let unpublished = self.entry.as_deref().filter(|_| status.is_none());
+        let stored = parent.status.history.iter().chain(unpublished).filter(|entry| entry.stored);
+        let numbers = std::collections::BTreeSet::from_iter(stored.map(|entry| entry.number));
+        for number in numbers.into_iter().filter(|number| !is_listed(*number)) {
+            if let Err(error) = context.storage.discard(&subject(parent, number)).await {
+                tracing::warn!(parent = %parent.id(), %error, "cannot delete the stored render {number}");
+            }
+        }
+    }
+}
+
+async fn load(
+    context: &Context,
+    parent: &Parent,
+    entry: &HistoryEntry,
+    inputs: RenderInputs,
+    state: &mut ParentState,
+    values: &mut Values,
+) -> Result<(), Obstacle> {
+    let content = stored::read_entry(&context.storage, parent, entry).await.map_err(|why| obstacle(parent, &why))?;
+    values.mask_stored(content.mask.clone());
+    let rules = content.rules();
+    let rules = crate::reconcile::HealthRules { judge: context.packages.extend(rules.judge), ..rules };
+    let children = content.children.into_iter().map(|child| (child.digest, child.object));
+    state.set_render(parent, inputs, apply::prepare_stored(parent, children)?, rules);
+    Ok(())
+}
+
+fn obstacle(parent: &Parent, why: &Unrestorable) -> Obstacle {
+    let (way_out, failed) = match parent.spec.settings.rollback_to {
+        Some(_) => ("remove rollbackTo, or name another render from `rollcall history`", None),
+        None => ("fix the spec or the bundle", parent.status.history.first()),
+    };
+    let failed = failed.map(|failed| format!("{failed} failed: {}", failed.message));
+    let (reason, message) = match why {
+        Unrestorable::Unreadable(_, Error::Request(_) | Error::Conflict) => (Reason::SourceNotReady, why.to_string()),
+        _ => (Reason::VersionNotFound, format!("{why}, so the children are left as they are; {way_out}")),
+    };
+    Obstacle::with_messages(reason, failed.into_iter().chain([message]).collect())
+}
