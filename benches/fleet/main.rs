@@ -6,6 +6,7 @@ mod cluster;
 mod install;
 mod process;
 mod requests;
+mod rollout;
 mod roster;
 mod running;
 mod size;
@@ -45,6 +46,8 @@ enum Scenario {
     Single,
     /// A chart, beside `helm`: one install, N / 5 parents, and memory with large stored renders
     Charts,
+    /// One change to N parents, all at once and in three stages
+    Rollout,
     /// N parents against 10 N
     Scale,
     /// Memory beside 20 N unrelated Secrets and 5 N unrelated pods
@@ -88,6 +91,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Kubectl => tools::kubectl(parents, floor.as_ref(), rollcall.as_ref()).await?,
             Scenario::Single => tools::single(false).await?,
             Scenario::Charts => charts::measure(parents.div_ceil(5)).await?,
+            Scenario::Rollout => rollout::measure(parents).await?,
             Scenario::Scale => size::scale(parents, rollcall.take()).await?,
             Scenario::Noise => size::noise(parents).await?,
             Scenario::Large => size::large().await?,

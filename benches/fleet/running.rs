@@ -32,7 +32,7 @@ pub async fn measure(Fleet { controller, mut roster, cluster, parents }: Fleet) 
     controller.stop().await?;
     let restarted = Timestamp::now();
     let controller = Controller::start(&cluster.sandbox).await?;
-    let restart_peak = peak_after_every_pass(&cluster, &controller, parents).await?;
+    let restart_peak = peak_after_every_reconcile(&cluster, &controller, parents).await?;
     let restart = restarted..Timestamp::now();
 
     eprintln!("Breaking children...");
@@ -97,7 +97,7 @@ pub async fn measure(Fleet { controller, mut roster, cluster, parents }: Fleet) 
 }
 
 /// No writes would prove nothing of a controller that has not yet looked at every parent.
-async fn peak_after_every_pass(cluster: &Cluster, controller: &Controller, parents: usize) -> Result<f64> {
+async fn peak_after_every_reconcile(cluster: &Cluster, controller: &Controller, parents: usize) -> Result<f64> {
     let start = Instant::now();
     loop {
         cluster.until_quiet(controller).await?;

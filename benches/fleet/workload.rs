@@ -70,13 +70,21 @@ pub fn service(name: &str) -> Value {
 
 /// Creates or changes a bundle with one template for each child.
 pub async fn apply_bundle(cluster: &Cluster, name: &str, children: &[Value]) -> Result<()> {
+    apply_bundle_of_files(cluster, name, templates(children)).await
+}
+
+pub fn templates(children: &[Value]) -> Value {
     let template = |(index, child): (usize, &Value)| (format!("{index}.yaml.tera"), format!("{child:#}").into());
-    apply_bundle_of_files(cluster, name, children.iter().enumerate().map(template).collect::<Map<_, _>>().into()).await
+    children.iter().enumerate().map(template).collect::<Map<_, _>>().into()
+}
+
+pub fn bundle_spec(files: Value) -> Value {
+    json!({"source": {"files": files}, "tenants": {"namespaces": ["*"], "allow": ["valuesFrom"]}})
 }
 
 pub async fn apply_bundle_of_files(cluster: &Cluster, name: &str, files: Value) -> Result<()> {
-    let spec = json!({"source": {"files": files}, "tenants": {"namespaces": ["*"], "allow": ["valuesFrom"]}});
-    cluster.apply(BUNDLES, &object("rollcall.dev/v1alpha1", "AddonBundle", name, json!({"spec": spec}))).await
+    let bundle = object("rollcall.dev/v1alpha1", "AddonBundle", name, json!({"spec": bundle_spec(files)}));
+    cluster.apply(BUNDLES, &bundle).await
 }
 
 pub async fn apply_parent(cluster: &Cluster, namespace: &str, name: &str, spec: Value) -> Result<()> {

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use serde_json::{Value, json};
 
 use crate::support::parent::{Parent, Recording, condition, is_stalled};
-use crate::support::proxy::Fault;
 use crate::support::scene::{Scene, annotated, config_map, open_crd};
 use crate::support::world::{Controller, World, is_write, until};
 
@@ -183,14 +182,7 @@ fn killed_at_every_step_of_an_upgrade_the_controller_runs_each_hook_once() {
     let mut upgrades = 0;
     for last_write in 1.. {
         let writes = Arc::new(AtomicUsize::new(0));
-        let counted = writes.clone();
-        proxy.set_rule(move |method, url| match method {
-            _ if counted.load(SeqCst) >= last_write => Fault::CutBefore,
-            "GET" => Fault::None,
-            _ if url.contains("/addonbundles/") || url.contains("/events") => Fault::None,
-            _ if counted.fetch_add(1, SeqCst) + 1 == last_write => Fault::CutAfter,
-            _ => Fault::None,
-        });
+        proxy.cut_after_write(last_write, &writes, |url| !url.contains("/addonbundles/"));
         let generation = parent.set(json!({"values": {"note": format!("upgrade {last_write}")}}));
         upgrades += 1;
         until("the last write, or the end", || writes.load(SeqCst) >= last_write || is_ready_at(&parent, generation));
@@ -198,7 +190,7 @@ fn killed_at_every_step_of_an_upgrade_the_controller_runs_each_hook_once() {
             break;
         }
         drop(controller);
-        proxy.set_rule(|_, _| Fault::None);
+        proxy.heal();
         controller = Controller::start(proxy.kubeconfig(), &[]);
         parent.ready();
         assert_eq!(note(&scene), Some(json!(format!("upgrade {last_write}"))));

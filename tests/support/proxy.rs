@@ -90,6 +90,22 @@ impl Proxy {
         *self.shared.rule.write() = Arc::new(rule);
     }
 
+    /// The write of this number takes effect, its answer is lost, and nothing more gets through. `writes` counts those
+    /// to the URLs that pass `counts`, Events aside.
+    pub fn cut_after_write(&self, last: usize, writes: &Arc<AtomicUsize>, counts: fn(&str) -> bool) {
+        let writes = writes.clone();
+        self.set_rule(move |method, url| match () {
+            () if writes.load(SeqCst) >= last => Fault::CutBefore,
+            () if method == "GET" || url.contains("/events") || !counts(url) => Fault::None,
+            () if writes.fetch_add(1, SeqCst) + 1 == last => Fault::CutAfter,
+            () => Fault::None,
+        });
+    }
+
+    pub fn heal(&self) {
+        self.set_rule(|_, _| Fault::None);
+    }
+
     /// Cuts the connection of every open watch. Events that were held back are lost.
     pub fn cut_watches(&self) {
         self.shared.cut.send_replace(());
