@@ -82,10 +82,14 @@ fn the_examples_that_open_the_reference_pages() {
     let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
     let _controller = world.controller(&[]);
     for (page, expected) in [
+        ("docs/commands.md", "+  replicas: 3"),
         ("docs/lifecycle.md", "+  replicas: 3"),
         ("docs/ownership.md", "ClusterAddonRelease settings is ready"),
+        ("docs/packages.md", "replicas: 3"),
         ("docs/patches.md", "image: mirror.example.com/nginxinc/nginx-unprivileged:1.27"),
+        ("docs/resources.md", "Welcome"),
         ("docs/security.md", "Forbidden"),
+        ("docs/templates.md", "Welcome: come in"),
         ("docs/testing-packages.md", "3 cases, 0 failed"),
     ] {
         assert_contains(&follow(&world, page, &tempfile::tempdir_in(&folder).unwrap().keep()), expected);

@@ -97,7 +97,7 @@ spec:
                     - version
                   type: object
                 interval:
-                  description: How often a directory or a remote source is looked at, such as 30s or 1h30m. The default is 5m.
+                  description: How often a directory or a remote source is checked for changes, such as 30s or 1h30m. The default is 5m.
                   minLength: 2
                   pattern: "^([0-9]{1,4}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$"
                   type: string

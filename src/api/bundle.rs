@@ -26,7 +26,7 @@ pub(crate) struct BundleSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(regex(pattern = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"), length(max = 253))]
     pub package: Option<String>,
-    /// How often a directory or a remote source is looked at, such as 30s or 1h30m. The default is 5m.
+    /// How often a directory or a remote source is checked for changes, such as 30s or 1h30m. The default is 5m.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(regex(pattern = DURATION_PATTERN), length(min = 2))]
     pub interval: Option<String>,

@@ -23,7 +23,7 @@ pub(crate) struct Desired {
     pub policy: Policy,
     pub digest: String,
     set: Arc<ApplySet>,
-    /// Whether the text `caBundle` is in it, which spares most children a look at their managed fields.
+    /// Whether the text `caBundle` is in it, so that most children's managed fields need not be read.
     pub(super) mentions_ca_bundle: bool,
     /// Our label and annotations are added on use.
     body: Body,

@@ -43,12 +43,12 @@ pub(crate) fn unpack(bytes: &[u8]) -> Result<Files, Error> {
     if inflated.limit() == 0 { Err(collect::too_large()) } else { files }
 }
 
-/// Like [`unpack`], and looks into the one folder that holds everything in most published archives.
+/// Like [`unpack`], but its root is the one folder that holds everything in most published archives.
 pub(crate) fn unpack_download(bytes: &[u8]) -> Result<Files, Error> {
     unpack(bytes).map(without_top_folder)
 }
 
-/// Like [`unpack`], and looks into the folder that `helm package` puts a chart in.
+/// Like [`unpack`], but its root is the folder that `helm package` puts a chart in.
 pub(super) fn unpack_inline(bytes: &[u8]) -> Result<Files, Error> {
     let files = unpack(bytes)?;
     let inner = without_top_folder(files.clone());

@@ -17,7 +17,7 @@ pub(super) struct Bases {
     top: String,
     /// By their path in the source.
     files: Files,
-    /// Folders that a kustomization names, and that have not been looked at yet.
+    /// Folders that a kustomization names, and that have not been read yet.
     pending: Vec<String>,
     seen: BTreeSet<String>,
     /// How many of the leading folders of `top` no path climbs out of.

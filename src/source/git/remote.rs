@@ -40,7 +40,7 @@ impl Transport {
 }
 
 impl Remote {
-    /// Blocks, since a local repository is looked at.
+    /// Blocks, since it checks a local repository's path on disk.
     pub fn parse(text: &str, root: Option<&Path>) -> Result<Self, Error> {
         let unsupported = || {
             let forms = "https://, http://, ssh://, git://, user@host:path, or a path below --repository-root";
