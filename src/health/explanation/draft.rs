@@ -17,7 +17,8 @@ pub(super) struct Draft {
 pub(super) fn from_findings(object: &Value, crd: Option<&CrdHints>, health: Health) -> Draft {
     let findings = general::findings(object, crd);
     let decisive = general::decisive(&findings);
-    let as_found = decisive.and_then(|finding| finding.source.cel_as_found());
+    // A built-in rule may object where the general judge finds only what is healthy, which must not count against it.
+    let as_found = decisive.filter(|finding| !finding.is_healthy()).and_then(|finding| finding.source.cel_as_found());
     // The widest finding is the one that will say that the object works, even if a narrower one decides now.
     let testable = |finding: &&Finding| !finding.source.is_in_list() && finding.source.cel_when_healthy().is_some();
     let widest = findings.iter().filter(testable).rev().max_by_key(|finding| finding.scope);

@@ -40,6 +40,15 @@ If that is wrong, start from this rule in rollcall.yaml:
 }
 
 #[test]
+fn a_rule_does_not_take_a_healthy_field_for_the_fault() {
+    let accepted = "{parentRef: {name: a}, conditions: [{type: Accepted, status: 'True'}]}";
+    let fields = format!("spec: {{parentRefs: [{{name: a}}, {{name: b}}]}}, status: {{parents: [{accepted}]}}");
+    let explanation = explain(&object("gateway.networking.k8s.io/v1 HTTPRoute", &fields));
+    assert_eq!(explanation.verdict.health, Health::InProgress);
+    assert_eq!(json!(explanation.rule)["inProgress"], "true");
+}
+
+#[test]
 fn each_judge_is_named_with_its_first_field() {
     let widget = "example.com/v1 Widget";
     for (kind, fields, decided_by, field, has_rule) in [
