@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::chart::{CHART, Chart};
+use super::chart::{CHART, Chart, read_yaml};
 use super::layout::{beside, folders, is_aside, kustomization_in};
 use super::{Files, Problems, SETTINGS};
 use crate::manifest::{self, Problem};
@@ -61,6 +61,9 @@ impl Charts {
             problems.0.push(Problem::new(&format!("{folder}/{CHART}"), None, message));
             // Else each of its templates would be reported as broken YAML.
             charts.rest.clear();
+        } else if let Some(path) = misnamed_chart(files) {
+            problems.0.push(Problem::new(path, None, format!("rename it to {CHART}")));
+            charts.rest.clear();
         }
         charts
     }
@@ -93,6 +96,17 @@ impl Charts {
         self.templates.push((name.clone(), text));
         name
     }
+}
+
+/// A file at the top that is meant as Chart.yaml, and would be read as a manifest.
+fn misnamed_chart(files: &Files) -> Option<&str> {
+    let is_close = |path: &str| ["chart.yaml", "chart.yml"].iter().any(|name| path.eq_ignore_ascii_case(name));
+    let mut close = files.iter().filter(|(path, _)| is_close(path) && kustomization_in(files, "").is_none());
+    close.find(|(path, bytes)| is_chart_metadata(path, bytes)).map(|(path, _)| path.as_str())
+}
+
+fn is_chart_metadata(path: &str, bytes: &[u8]) -> bool {
+    read_yaml(path, bytes).is_ok_and(|document| document["name"].is_string() && document["kind"].is_null())
 }
 
 /// The folder of a chart whose files would be read as manifests.

@@ -8,6 +8,8 @@ use super::{Files, SETTINGS};
 use crate::manifest::{self, Problem, Usage, decode};
 
 pub(crate) const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+/// `kustomize` leaves an object with this annotation out of its output.
+const LOCAL_CONFIG: &str = "config.kubernetes.io/local-config";
 const WAY_OUT: &str = "build it first: `kustomize build DIR | rollcall pack - --name NAME`";
 
 /// The files that are part of what a package installs, and so of its revision. Tests and hidden files are not, unless
@@ -134,7 +136,10 @@ impl<'a> Listing<'a> {
         for resource in resources.unwrap_or_default() {
             let missing = || problem(format!("lists {resource:?}, which is not in the package; add it, or {WAY_OUT}"));
             let target = beside(path, &resource).ok_or_else(missing)?;
-            if self.files.contains_key(&target) {
+            if let Some(bytes) = self.files.get(&target) {
+                if !is_template(&target) && str::from_utf8(bytes).is_ok_and(|text| text.contains(LOCAL_CONFIG)) {
+                    return Ok(Followed::NeedsKustomize);
+                }
                 self.resources.push(target);
                 continue;
             }

@@ -149,10 +149,7 @@ impl Package {
         let is_empty = |part: &Part| matches!(part, Part::Plain(_, objects) if objects.is_empty());
         if package.parts.iter().all(is_empty) && !package.has_builds() && !package.allow_empty && problems.0.is_empty()
         {
-            let message =
-                "no file holds an object; add *.yaml, *.json or *.tera files, or set allowEmpty in rollcall.yaml";
-            let file = if let [Part::Plain(only, _)] = &package.parts[..] { only } else { SETTINGS };
-            problems.0.push(Problem::new(file, None, message));
+            problems.0.push(emptiness(files, &package.parts));
         }
 
         let sources = files.iter().filter(|(path, _)| layout::is_template(path));
@@ -173,6 +170,17 @@ impl Package {
         problems.0.extend(package.templates.unknown_values.into_iter().map(|unknown| unknown.problem));
         Err(problems.0)
     }
+}
+
+/// What to say of a package that has no object.
+fn emptiness(files: &Files, parts: &[Part]) -> Problem {
+    let or_allow = "or set allowEmpty in rollcall.yaml";
+    let file = match (parts, kustomization_in(files, "")) {
+        ([], Some(top)) => return Problem::new(&top, None, format!("lists no file; add `resources`, {or_allow}")),
+        ([Part::Plain(only, _)], _) => only,
+        _ => SETTINGS,
+    };
+    Problem::new(file, None, format!("no file holds an object; add *.yaml, *.json or *.tera files, {or_allow}"))
 }
 
 impl Part {

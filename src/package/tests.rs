@@ -111,3 +111,12 @@ fn a_revision_follows_the_content_wherever_it_comes_from() {
     assert_eq!(single, revision(&[settings, manifest, ("tests/a.yaml", "")]));
     assert_ne!(single, revision(&[settings, ("b.yaml", CONFIG_MAP)]));
 }
+
+#[test]
+fn a_package_that_is_nearly_a_chart_or_a_kustomization_is_told_so() {
+    let (metadata, template) = ("{apiVersion: v2, name: web, version: 1.0.0}", ("templates/a.yaml", "{{- if }}"));
+    assert_eq!(load(&[("chart.yaml", metadata), template]).unwrap_err(), "chart.yaml: rename it to Chart.yaml");
+    assert_eq!(load(&[("Chart.yml", metadata), template]).unwrap_err(), "Chart.yml: rename it to Chart.yaml");
+    assert_eq!(load(&[("chart.yaml", CONFIG_MAP)]).unwrap().parts.len(), 1);
+    assert!(load(&[("kustomization.yaml", "")]).unwrap_err().starts_with("kustomization.yaml: lists no file"));
+}

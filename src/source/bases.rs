@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::Error;
 use super::collect::Collector;
-use crate::package::{Files, KUSTOMIZATIONS, SETTINGS, beside, kustomization, kustomization_in};
+use crate::package::{Files, KUSTOMIZATIONS, SETTINGS, beside, folders, kustomization, kustomization_in};
 
 const MOVED_TO: &str = "_source/";
 const MAX_BASES: usize = 200;
@@ -93,8 +93,11 @@ impl Bases {
         for (path, bytes) in own.filter(|(path, _)| *path == SETTINGS || path.starts_with("tests/")) {
             package.add(path, bytes.clone())?;
         }
-        // The package's tests are no part of its revision, so they have no copy.
-        for (path, bytes) in self.files.iter().filter(|(path, _)| !path.starts_with(&format!("{}tests/", self.top))) {
+        // The package's tests are no part of its revision, so they have no copy unless a kustomization names them.
+        let tests = format!("{}tests/", self.top);
+        let is_named =
+            |path: &str| folders(&as_folder(path)).any(|it| it.starts_with(&tests) && self.seen.contains(it));
+        for (path, bytes) in self.files.iter().filter(|(path, _)| !path.starts_with(&tests) || is_named(path)) {
             package.add(&moved(path), bytes.clone())?;
         }
         Ok(package.finish())

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::process::{self, Failure, KUSTOMIZE, LIMITS};
 use super::{BuildError, blocking};
 use crate::package::kustomization::Kustomization;
+use crate::package::kustomization_in;
 use crate::render::Built;
 
 pub(super) async fn build(kustomization: &Kustomization) -> Result<Built, BuildError> {
@@ -32,6 +33,26 @@ pub(super) async fn build(kustomization: &Kustomization) -> Result<Built, BuildE
         other => other,
     });
     blocking(move || scratch.close().map_err(process::no_scratch)).await?;
-    let manifest = output.map_err(|failure| KUSTOMIZE.explain(&kustomization.path, failure))?;
+    let manifest = output.map_err(|failure| match failure {
+        Failure::Refused(stderr) => BuildError::permanent(refusal(kustomization, process::last_error(&stderr))),
+        other => KUSTOMIZE.explain(&kustomization.path, other),
+    })?;
     Ok(Built { manifest: String::from_utf8_lossy(&manifest).into_owned(), ..Built::default() })
+}
+
+/// `kustomize` wraps an error in several clauses for each base on the way to it, which would fill a status. This names
+/// the kustomization that has the fault, and gives the rest.
+fn refusal(kustomization: &Kustomization, error: &str) -> String {
+    let innermost = ["recursed accumulation of path '", "couldn't make target for path '"]
+        .iter()
+        .filter_map(|clause| Some(error.rfind(clause)? + clause.len()))
+        .max();
+    let located = innermost.and_then(|start| {
+        let (folder, cause) = error[start..].split_once("': ")?;
+        let path = kustomization_in(&kustomization.files, &format!("{folder}/"))?;
+        // A component's error is quoted as a whole.
+        let quoted = cause.strip_suffix('"').filter(|_| error[..start].contains("accumulateDirectory: \""));
+        Some(format!("{path}: {}", quoted.map_or_else(|| cause.to_owned(), |cause| cause.replace("\\\"", "\""))))
+    });
+    located.unwrap_or_else(|| format!("{}: {error}", kustomization.path))
 }

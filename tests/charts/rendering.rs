@@ -94,6 +94,35 @@ fn without_helm_a_chart_says_so_and_no_case_takes_that_for_its_error() {
 
 #[test]
 #[ignore = "needs kustomize among the sandbox's programs"]
+fn an_overlay_means_what_it_does_to_kustomize_and_its_errors_name_their_file() {
+    let local = "{apiVersion: v1, kind: Setters, metadata: {name: l, annotations: {config.kubernetes.io/local-config: 'true'}}}";
+    let tree = folder(&[
+        ("base/kustomization.yaml", "resources: [a.yaml, local.yaml]"),
+        ("base/a.yaml", &template("  a: b")),
+        ("base/local.yaml", local),
+        ("seeded/kustomization.yaml", "resources: [../base]\nconfigMapGenerator: [{name: c, files: [tests/seed.sql]}]"),
+        ("seeded/tests/seed.sql", "select"),
+        ("typo/kustomization.yaml", "namePrefx: x"),
+        ("over-typo/kustomization.yaml", "resources: [../base, ../typo]"),
+        ("part/kustomization.yaml", "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, namePrefx: x}"),
+        ("over-part/kustomization.yaml", "resources: [../base]\ncomponents: [../part]"),
+    ]);
+    let render = |line: &str| command(tree.path(), &format!("render -o json {line}"));
+    let objects: Vec<Value> = serde_json::from_str(&render("base").success()).unwrap();
+    assert_eq!(Vec::from_iter(objects.iter().map(|object| &object["kind"])), ["ConfigMap"]);
+    assert_contains(&render("seeded").success(), r#""seed.sql": "select""#);
+    assert_contains(&render("seeded --set a=1").stderr, "a kustomization takes no values");
+    for name in ["typo", "part"] {
+        let cause = r#"invalid Kustomization: json: unknown field "namePrefx""#;
+        assert_eq!(
+            render(&format!("over-{name}")).stderr,
+            format!("error: _source/{name}/kustomization.yaml: {cause}\n")
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs kustomize among the sandbox's programs"]
 fn an_overlay_is_built_with_its_base_component_and_generator() {
     let overlay = "resources: [../base]\ncomponents: [../part]\nnamePrefix: prod-
 configMapGenerator: [{name: settings, envs: [.env]}]";

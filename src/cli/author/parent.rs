@@ -10,9 +10,10 @@ use super::helm_values::{self, Form};
 use crate::api::crd::decode_strictly;
 use crate::api::parent::{ParentSpec, Settings};
 use crate::api::{API_VERSION, BUNDLE, CLUSTER_RELEASE, GROUP, RELEASE};
-use crate::cli::input;
+use crate::cli::{input, output};
 use crate::manifest::{self, Manifest, Object};
 use crate::package::schema::merge;
+use crate::package::{Package, Part};
 
 const MAX_KEYS: usize = 64;
 
@@ -74,6 +75,11 @@ impl ValueFlags {
             }
         }
         spec.values = std::mem::take(values.map_at(&[]));
+        if !spec.values.is_empty() && addon.packages().is_ok_and(|all| all.into_iter().all(is_only_kustomized)) {
+            output::warn(
+                "a kustomization takes no values, so these have no effect; change the overlay, or add patches",
+            );
+        }
         if let Some(channel) = &self.channel {
             spec.choice.channel.clone_from(channel);
             spec.choice.version.clear();
@@ -86,6 +92,11 @@ impl ValueFlags {
         }
         Ok(())
     }
+}
+
+fn is_only_kustomized(package: &Package) -> bool {
+    let has_template = package.parts.iter().any(|part| matches!(part, Part::Template(_)));
+    !package.kustomizations.is_empty() && package.charts.is_empty() && package.values_schema.is_none() && !has_template
 }
 
 /// Helm takes several files in one flag, with commas between them.
