@@ -167,6 +167,8 @@ fn explain(error: reqwest::Error) -> Error {
         "the server's certificate is signed by an unknown CA".to_owned()
     } else if cause.contains("CaUsedAsEndEntity") {
         "the server's certificate is itself a CA; give the server one that a CA has signed, or a self-signed one with basicConstraints CA:FALSE".to_owned()
+    } else if cause.contains("InvalidContentType") {
+        "cannot connect: the server does not speak HTTPS".to_owned()
     } else if error.is_connect() {
         // The time of day follows where a certificate has expired.
         format!("cannot connect: {}", cause.split(": verification time").next().unwrap_or_default())

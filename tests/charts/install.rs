@@ -43,6 +43,9 @@ fn a_chart_in_a_registry_installs_and_upgrades_with_no_file() {
     let push = |version: &str| here.helm(&["push", &format!("repo/web-{version}.tgz"), &charts, "--plain-http"]);
     let install = |flags: &str| rollcall(&scene, &here, &format!("install {charts}/web --plain-http {flags}"));
     push("1.0.0").success();
+    assert_ends(rollcall(&scene, &here, &format!("install {charts}/web")), 2, &["not speak HTTPS", "--plain-http"]);
+    assert!(install("--version 9").stderr.ends_with("matches 9; the highest are 1.0.0\n"));
+    assert_ends(rollcall(&scene, &here, "install stable/web"), 2, &["cannot read stable/web", "--repo URL"]);
 
     let said = ["AddonRelease chart-oci/chart-oci is ready", "allows chartValues", "NOTES:\nVisit chart-oci.\n"];
     assert_ends(install("--set a=2"), 0, &said);
@@ -77,6 +80,24 @@ fn a_login_reaches_the_controller_and_helm_need_not_be_here() {
     let without_helm = here.run(command.env("ROLLCALL_HELM", here.path("no-helm")), "");
     assert_ends(without_helm, 0, &["Only the controller will check the values", "is ready"]);
     assert_eq!(shown(&scene), r#"1.0.0 {"a":1}"#);
+}
+
+#[test]
+#[ignore = "needs helm among the sandbox's programs"]
+fn installs_of_one_name_in_several_namespaces_are_separate() {
+    let (prod, here) = (Scene::new("chart-apart"), Workspace::new());
+    let (staging, joined) = (Scene::new("chart-apart-staging"), Scene::new("chart-apart-joined"));
+    let install = |scene: &Scene<'_>, version: &str, flags: &[&str]| {
+        here.chart("web", version, "", &[]);
+        let mut command = scene.world.rollcall(&["install", "web", "--name", &prod.name, "-n", &scene.name]);
+        here.run(command.args(flags), "")
+    };
+    assert_ends(install(&prod, "1.0.0", &[]), 0, &["AddonBundle chart-apart created"]);
+    let before = bundle(&prod);
+    assert_ends(install(&staging, "1.0.0", &[]), 0, &["AddonBundle chart-apart.chart-apart-staging created"]);
+    assert_ends(install(&staging, "2.0.0", &[]), 0, &["AddonBundle chart-apart.chart-apart-staging configured"]);
+    assert_eq!((bundle(&prod), &*shown(&prod), &*shown(&staging)), (before, "1.0.0 {}", "2.0.0 {}"));
+    assert_ends(install(&joined, "1.0.0", &["--bundle", "chart-apart"]), 0, &["AddonBundle chart-apart configured"]);
 }
 
 #[test]
@@ -128,6 +149,8 @@ fn a_takeover_restarts_no_pod_and_changes_no_secret() {
     };
     let before = running();
     assert_eq!(before.0.len(), 1);
+    assert_ends(rollcall(&scene, &here, "install web"), 2, &["Helm has a release", "--from-helm takes it over"]);
+    assert_ends(rollcall(&scene, &here, "diff web --adopt"), 1, &["--adopt keeps neither its values"]);
     assert_ends(take(""), 2, &["is at version 1.0.0 of web, and this is 1.1.0; give that version"]);
     assert_ends(take(&format!("{repo} --set a=3")), 2, &["the values differ"]);
 

@@ -71,6 +71,13 @@ impl Contents {
         if path != "-" && path.is_dir() {
             return Ok(Self { files: source::read_folder(path)?, name: folder_name(path), bundle: None, remote: None });
         }
+        // Helm would take `stable/web` for a chart in a repository that it knows by name.
+        let may_be_chart = path.to_str().is_some_and(|text| text.split('/').count() == 2 && !text.contains('.'));
+        ensure!(
+            !may_be_chart || path.is_absolute() || path.exists(),
+            "cannot read {}: no such file or folder; for a chart in a Helm repository, give its name and --repo URL",
+            path.display()
+        );
         let (label, bytes) = (input::label(path), input::read_bytes(path)?);
         if bytes.starts_with(&[0x1f, 0x8b]) {
             return Ok(Self::of_files(source::archive::unpack_download(&bytes).context(label)?, path));

@@ -116,10 +116,20 @@ pub(super) async fn fetch(
     let request = Request { source, package, settings: None, versions, channels, credentials, repository_root: None };
     match Fetcher::default().fetch(request).await {
         Ok(files) => Ok(Arc::unwrap_or_clone(files)),
-        Err(source::Error::Unreachable(why)) => {
-            Err(anyhow!("{why}\nFor a server that needs them, see --username, --ca-file and --plain-http."))
-        }
+        Err(source::Error::Unreachable(why)) => Err(anyhow!("{why}{}", flag_hint(&why))),
         Err(invalid) => Err(invalid.into()),
+    }
+}
+
+/// A line on the flag that may get past a failed fetch, if there is one.
+fn flag_hint(why: &str) -> &'static str {
+    match () {
+        () if why.contains("credentials are missing") => {
+            "\nGive --username and --password-stdin. `install` and `diff` use no saved login, since the controller has none."
+        }
+        () if why.contains("unknown CA") => "\nGive the CA's certificate with --ca-file.",
+        () if why.contains("does not speak HTTPS") => "\nWrite http:// in a URL, or give --plain-http for a registry.",
+        () => "",
     }
 }
 

@@ -3,6 +3,7 @@
 mod chart;
 mod placement;
 mod renderer;
+mod sharing;
 mod takeover;
 
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 use super::author::{self, Addon, BundleFlags, RemoteFlags, ValueFlags};
 use super::connection::Connection;
 use super::observe::{Catalog, NO_CRDS};
+use super::output;
 use crate::api::bundle::{BundleSpec, HelmSource, SecretRef, TenantSetting};
 use crate::api::parent::{ParentSpec, RESERVED_FIELDS};
 use crate::api::{self, API_VERSION, BUNDLE};
@@ -201,11 +203,17 @@ impl Request<'_> {
             found = self.find_of_own_kind(&cluster, &Catalog::fetch(&client).await?, kind).await?;
         }
         let name = self.bundle_name().or(found.as_ref().map(|found| found.bundle.as_str())).unwrap_or(&self.name);
-        let (name, bundles) = (&name.to_owned(), Resource::of_rollcall(BUNDLE));
-        let live = cluster.read(&bundles, "", name).await?;
+        let (mut name, bundles) = (name.to_owned(), Resource::of_rollcall(BUNDLE));
+        let mut live = cluster.read(&bundles, "", &name).await?;
+        let mut live_parent = found.as_ref().and_then(|found| found.parent.as_ref());
+        let mut avoided = None;
+        if let Some(own) = self.separate_bundle(&cluster, &origin, found.as_ref(), live.as_ref()).await {
+            (live, live_parent) = (cluster.read(&bundles, "", &own).await?, None);
+            avoided = Some(std::mem::replace(&mut name, own));
+        }
+        let name = &name;
         let live_spec = live.as_ref().map(|live| decode::<BundleSpec>(&live["spec"])).transpose();
         let live_spec = live_spec.map_err(|error| anyhow!("bundle {name}: spec.{error}"))?;
-        let live_parent = found.as_ref().and_then(|found| found.parent.as_ref());
         if self.flags.from_helm {
             self.takeover = Some(self.read_release(&cluster, live_parent).await?);
         }
@@ -231,6 +239,13 @@ impl Request<'_> {
             self.place(&cluster, &addon, &mut bundle_spec, bundle.live.is_none(), found).await?;
         if let Some(release) = &self.takeover {
             takeover::set_up(release, &addon, &mut parent, live.as_ref(), &spec)?;
+        } else if live.is_none() && addon.is_chart() {
+            takeover::check_no_release(&cluster, &parent, &spec).await?;
+        }
+        if let Some(other) = avoided {
+            output::note(&format!(
+                "Bundle {other} is in use, so this install gets its own. To share, give --bundle {other}."
+            ));
         }
         bundle.wanted["spec"] = json!(bundle_spec);
         parent["spec"] = written(&spec, resource.kind.group != api::GROUP)?;

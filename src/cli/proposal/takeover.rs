@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::Request;
 use crate::api::parent::{FROM_HELM_ANNOTATION, ParentSpec};
 use crate::cli::author::{Addon, is_dns_name};
+use crate::cli::output;
 use crate::cluster::{Cluster, Query, Resource};
 use crate::manifest::Object;
 use crate::package::helm_release::{self, HelmRelease};
@@ -24,11 +25,7 @@ impl Request<'_> {
         let namespace = self.given_namespace().or(settings.target_namespace.as_deref());
         let namespace = namespace.unwrap_or(cluster.default_namespace());
 
-        let (resource, mut secrets) = (Resource::known("v1", "Secret", "secrets"), Vec::new());
-        let query = Query::new(&resource, namespace).labels(helm_release::selector(name));
-        let listed = cluster.list(&query, |secret| secrets.push(resource.parse(&secret.text))).await;
-        listed.with_context(|| format!("cannot read Helm's records in namespace {namespace}"))?;
-        let release = HelmRelease::latest(&secrets).map_err(anyhow::Error::msg)?.with_context(|| {
+        let release = latest_release(cluster, namespace, name).await?.with_context(|| {
             format!(
                 "namespace {namespace} has no Helm release {name}; check -n and --name against `helm list -A`, or \
                  leave out --from-helm"
@@ -42,6 +39,33 @@ impl Request<'_> {
         };
         bail!("Helm release {namespace}/{name} is {} at revision {}; {way_out}", release.status, release.revision)
     }
+}
+
+async fn latest_release(cluster: &Cluster, namespace: &str, name: &str) -> anyhow::Result<Option<HelmRelease>> {
+    let (resource, mut secrets) = (Resource::known("v1", "Secret", "secrets"), Vec::new());
+    let query = Query::new(&resource, namespace).labels(helm_release::selector(name));
+    let listed = cluster.list(&query, |secret| secrets.push(resource.parse(&secret.text))).await;
+    listed.with_context(|| format!("cannot read Helm's records in namespace {namespace}"))?;
+    HelmRelease::latest(&secrets).map_err(anyhow::Error::msg)
+}
+
+/// Refuses a new parent of a chart whose release Helm has. It would wait for Helm's objects, and adopting them would
+/// lose the release's values and passwords.
+pub(super) async fn check_no_release(cluster: &Cluster, parent: &Value, spec: &ParentSpec) -> anyhow::Result<()> {
+    if parent.annotation(FROM_HELM_ANNOTATION).is_some() {
+        return Ok(());
+    }
+    let name = spec.settings.release_name.as_deref().unwrap_or(parent.name());
+    let own = Some(parent.namespace()).filter(|namespace| !namespace.is_empty());
+    let namespace = spec.settings.target_namespace.as_deref().or(own).unwrap_or("default");
+    // A user who may not read Helm's records may still install.
+    let release = latest_release(cluster, namespace, name).await.unwrap_or_default();
+    if release.is_some_and(|release| release.status != "uninstalled") {
+        let (found, way_out) = (format!("Helm has a release {namespace}/{name}"), "--from-helm takes it over as it is");
+        ensure!(spec.settings.adopt, "{found}; {way_out}, or give another --name");
+        output::warn(&format!("{found}, and --adopt keeps neither its values nor its passwords; {way_out}"));
+    }
+    Ok(())
 }
 
 /// Marks the parent as a takeover, unless it would differ from the release.
