@@ -64,6 +64,8 @@ pub(crate) fn step(desired: &Desired, mut object: Value, live: Option<&Value>, c
     match ownership(live, context) {
         _ if live.is_terminating() => return Step::AwaitDeletion,
         Ownership::Foreign(_) if desired.id.kind.is_namespace() => return Step::Share,
+        // Helm skips such a CRD too, and so a chart can be installed twice.
+        Ownership::Foreign(_) if desired.id.kind.is_crd() && desired.policy.before_hooks => return Step::Share,
         Ownership::Foreign(message) => return Step::Refuse(message),
         _ if policy::is_ignored(live) => return Step::Share,
         Ownership::Inherited => {

@@ -190,3 +190,19 @@ fn a_chart_sees_the_cluster_as_its_parent_may() {
     tenant.ready();
     assert_eq!(seen()["given"], "1");
 }
+
+#[test]
+#[ignore = "needs helm among the sandbox's programs"]
+fn a_chart_with_crds_can_be_installed_twice() {
+    let [first, second] = ["chart-twice", "chart-twice-again"].map(Scene::new);
+    let files = json!({CHART.0: CHART.1, "crds/a.yaml": open_crd("Widget", "twice.example.com", false)});
+    first.bundle_with(&first.name, json!({"source": {"files": files}}));
+    let owner = first.cluster_release(json!({}));
+    owner.ready();
+    let crd = || first.find("CustomResourceDefinition", "widgets.twice.example.com")["metadata"].take();
+    let before = crd();
+    let other = second.cluster_release(json!({"bundle": first.name}));
+    assert_eq!(other.ready()["children"][0]["reason"], "Shared");
+    other.delete();
+    assert_eq!(crd(), before);
+}

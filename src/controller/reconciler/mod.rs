@@ -196,7 +196,9 @@ impl<'a> Reconciler<'a> {
             Intent::Observe { .. } | Intent::Uninstall(_) => false,
         };
         let rolled_back_with = change.digest.as_deref().filter(|_| change.is_rollback);
-        let rollout = change.package.as_ref().and_then(|package| package.rollout());
+        // The package that the rollout gives it is not what a parent with `rollbackTo` runs.
+        let package = change.package.as_ref().filter(|_| self.parent.spec.settings.rollback_to.is_none());
+        let rollout = package.and_then(|package| package.rollout());
         Progress {
             render,
             source_revision,
