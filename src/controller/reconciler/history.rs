@@ -1,22 +1,26 @@
-//! Stores each new render, and reads an earlier one back. Which one is to run is decided in [`crate::reconcile::history`].
+//! Stores each new render, and reads an earlier one back. [`crate::reconcile::history`] decides which is to run.
 
+use std::collections::BTreeSet;
+
+use super::Reconciler;
+use super::intent::{Change, Intent};
+use super::package::ResolvedPackage;
+use super::values::Values;
 use crate::api::Status;
 use crate::api::history::HistoryEntry;
 use crate::apply::{self, now};
 use crate::backoff::TRANSIENT;
 use crate::controller::context::Context;
-use crate::reconcile::{Parent, ParentState, Priority, RenderInputs, Requeue, Retry};
+use crate::reconcile::history::{Observed, entry_for};
+use crate::reconcile::{Goal, HealthRules, Parent, ParentState, Priority, RenderInputs, Requeue, Retry};
 use crate::status::{Obstacle, Reason};
 use crate::stored::{self, Error, HistoryContent, HistorySummary, Subject, Unrestorable};
-
-use super::package::ResolvedPackage;
-use super::values::Values;
 
 /// What is kept of a parent's history between reconciles.
 #[derive(Default)]
 pub(super) struct History {
     /// The entry of the spec's render, which the status may not have yet.
-    pub entry: Option<Box<HistoryEntry>>,
+    entry: Option<Box<HistoryEntry>>,
     /// Set while that render could not be stored.
     store_retry: Option<Retry>,
     /// The render that could not be read back, and why.
@@ -27,42 +31,56 @@ fn subject(parent: &Parent, number: i64) -> Subject {
     Subject::History { parent: parent.id().clone(), number }
 }
 
-impl History {
-    /// Stores the state's render as `entry`, unless it is stored. A failure does not hold the render back.
-    #[expect(clippy::too_many_arguments, reason = "they are parts of one reconciler, borrowed apart")]
-    pub async fn store(
-        &mut self,
-        context: &Context,
-        parent: &Parent,
-        package: &ResolvedPackage,
-        state: &ParentState,
-        values: &Values,
-        entry: &mut HistoryEntry,
-        requeue: &mut Requeue,
-    ) {
-        let (Some(rules), Ok(package)) = (state.rules(), &package.version.package) else { return };
-        if self.entry.as_ref().is_none_or(|earlier| (earlier.number, &earlier.inputs) != (entry.number, &entry.inputs))
-        {
-            self.store_retry = None;
+impl Reconciler<'_> {
+    /// Says which render of the history the reconcile is about, and stores it if it is new.
+    pub(super) async fn record_render(&mut self, intent: &Intent, change: &Change, goal: &Goal) -> Observed {
+        let Parent { spec, status, .. } = self.parent;
+        let running = status.history.first().filter(|newest| Some(newest.number) == status.current_render);
+        let (package, inputs) = match (intent, &change.package, &change.digest) {
+            (Intent::GoBack(entry, _), ..) => return Observed::Stored(entry.number),
+            _ if !spec.settings.tracks_renders() || spec.settings.suspend => return Observed::Other,
+            (Intent::Observe { obstacle: None, .. }, ..) => {
+                return running.cloned().map_or(Observed::Other, Observed::Spec);
+            }
+            (Intent::Apply(_), Some(package), Some(digest)) => (package, digest.clone()),
+            _ => return Observed::Other,
+        };
+        let (version, revision) = (package.version.version.clone(), package.version.revision.clone());
+        let source_revision = package.source_revision.clone();
+        let render = HistoryEntry { version, revision, source_revision, inputs, ..<_>::default() };
+        let mut entry = entry_for(self.parent, render, self.history.entry.as_deref().cloned(), change.is_retry, now());
+        // A deadline must not run while the change waits for a dependency.
+        if matches!(goal, Goal::Install { hold: Some(_) }) && running.is_none_or(|it| it.number != entry.number) {
+            return Observed::Other;
         }
-        if entry.stored || parent.spec.settings.history_limit() == 0 || context.storage.is_forbidden() {
-            return;
+        if self.history.entry.as_ref().is_none_or(|it| (it.number, &it.inputs) != (entry.number, &entry.inputs)) {
+            self.history.store_retry = None;
         }
-        if self.store_retry.is_none_or(|retry| retry.is_due(now())) {
+        if !entry.stored && spec.settings.history_limit() > 0 && !self.context.storage.is_forbidden() {
+            entry.stored = self.store_render(package, &entry).await;
+        }
+        self.history.entry = Some(entry.clone().into());
+        Observed::Spec(entry)
+    }
+
+    /// Returns whether it is stored. A failure does not hold the render back, and is retried.
+    async fn store_render(&mut self, package: &ResolvedPackage, entry: &HistoryEntry) -> bool {
+        let Self { context, parent, history, state, values, requeue, .. } = self;
+        let (Some(rules), Ok(package)) = (state.rules(), &package.version.package) else { return false };
+        if history.store_retry.is_none_or(|retry| retry.is_due(now())) {
             let content = HistoryContent::new(state.desired(), rules, &package.health, values.mask.clone());
             let summary = HistorySummary::new(parent, &entry.inputs);
             let result = context.storage.overwrite(&subject(parent, entry.number), &summary, content).await;
-            if let Err(error) = &result
-                && self.store_retry.is_none()
-            {
-                tracing::warn!(parent = %parent.id(), %error, "cannot store {entry}, so the parent cannot go back to it");
+            if let (Err(error), None) = (&result, history.store_retry) {
+                tracing::warn!(parent = %parent.id(), %error, "cannot store {entry}, so there is no going back to it");
             }
-            entry.stored = result.is_ok();
-            self.store_retry = result.err().map(|_| Retry::after(self.store_retry, TRANSIENT, now()));
+            history.store_retry = result.err().map(|_| Retry::after(history.store_retry, TRANSIENT, now()));
         }
-        self.store_retry.inspect(|retry| requeue.at(retry.at, Priority::Bulk));
+        history.store_retry.inspect(|retry| requeue.at(retry.at, Priority::Bulk)).is_none()
     }
+}
 
+impl History {
     /// Leaves the render of this number in the state. If it cannot, the state stays as it is.
     pub async fn restore(
         &mut self,
@@ -99,7 +117,7 @@ impl History {
         let is_listed = |number| status.is_some_and(|status| status.history.iter().any(|it| it.number == number));
         let unpublished = self.entry.as_deref().filter(|_| status.is_none());
         let stored = parent.status.history.iter().chain(unpublished).filter(|entry| entry.stored);
-        let numbers = std::collections::BTreeSet::from_iter(stored.map(|entry| entry.number));
+        let numbers = BTreeSet::from_iter(stored.map(|entry| entry.number));
         for number in numbers.into_iter().filter(|number| !is_listed(*number)) {
             if let Err(error) = context.storage.discard(&subject(parent, number)).await {
                 tracing::warn!(parent = %parent.id(), %error, "cannot delete the stored render {number}");
@@ -119,7 +137,7 @@ async fn load(
     let content = stored::read_entry(&context.storage, parent, entry).await.map_err(|why| obstacle(parent, &why))?;
     values.mask_stored(content.mask.clone());
     let rules = content.rules();
-    let rules = crate::reconcile::HealthRules { judge: context.packages.extend(rules.judge), ..rules };
+    let rules = HealthRules { judge: context.packages.extend(rules.judge), ..rules };
     let children = content.children.into_iter().map(|child| (child.digest, child.object));
     state.set_render(parent, inputs, apply::prepare_stored(parent, children)?, rules);
     Ok(())

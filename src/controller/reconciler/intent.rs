@@ -4,7 +4,9 @@ use super::package::ResolvedPackage;
 use crate::api::history::HistoryEntry;
 use crate::api::parent::DeletionPolicy;
 use crate::health::Judge;
-use crate::reconcile::RenderInputs;
+use crate::reconcile::history::Observed;
+use crate::reconcile::{Parent, Progress, RenderInputs};
+use crate::rollout::Member;
 use crate::status::{Observation, Obstacle};
 
 pub(super) enum Intent {
@@ -37,8 +39,16 @@ impl Intent {
         Self::Observe { obstacle: Some(obstacle), judge: Judge::default() }
     }
 
-    /// Makes an observation say which package it is about. Returns the commit or the digest that brought it.
-    pub fn label<'a>(&'a self, change: &'a Change, observation: &mut Observation) -> Option<&'a str> {
+    /// The version, the revision and the source revision of what is to run, if that is known.
+    fn package<'a>(&'a self, change: &'a Change) -> Option<[&'a String; 3]> {
+        match (self, &change.package) {
+            (Self::GoBack(entry, _), _) => Some([&entry.version, &entry.revision, &entry.source_revision]),
+            (_, package) => package.as_ref().map(|it| [&it.version.version, &it.version.revision, &it.source_revision]),
+        }
+    }
+
+    /// Makes an observation say which package it is about, and what keeps the spec's own from running.
+    pub fn label(&self, change: &Change, observation: &mut Observation) {
         match self {
             Self::RepairEarlier(obstacle) => {
                 observation.children.iter_mut().for_each(|child| child.applied = false);
@@ -48,14 +58,35 @@ impl Intent {
             Self::GoBack(_, obstacle) => observation.obstacles.extend(obstacle.clone()),
             _ => {}
         }
-        let (version, revision, source_revision) = match (self, &change.package) {
-            (Self::GoBack(entry, _), _) => (&entry.version, &entry.revision, &entry.source_revision),
-            (_, Some(ResolvedPackage { version, source_revision, .. })) => {
-                (&version.version, &version.revision, source_revision)
-            }
-            (_, None) => return None,
+        if let Some([version, revision, _]) = self.package(change) {
+            (observation.version, observation.revision) = (version.clone(), revision.clone());
+        }
+    }
+
+    /// What the status is to record of the change, besides its health.
+    pub fn progress<'a>(
+        &'a self,
+        change: &'a Change,
+        render: Observed,
+        parent: &'a Parent,
+        member: &'a Member,
+    ) -> Progress<'a> {
+        let settings = &parent.spec.settings;
+        let is_retry_pending = match self {
+            Self::GoBack(..) | Self::RepairEarlier(_) => true,
+            Self::Apply(_) => settings.tracks_renders() && matches!(render, Observed::Other),
+            Self::Observe { .. } | Self::Uninstall(_) => false,
         };
-        (observation.version, observation.revision) = (version.clone(), revision.clone());
-        Some(source_revision)
+        let rolled_back_with = change.digest.as_deref().filter(|_| change.is_rollback);
+        // With `rollbackTo` it does not take the rollout's package, and without its values it has not gone back yet.
+        let follows_rollout = settings.rollback_to.is_none() && (rolled_back_with.is_some() || !change.is_rollback);
+        let rollout = change.package.as_ref().and_then(|package| package.rollout()).filter(|_| follows_rollout);
+        Progress {
+            render,
+            source_revision: self.package(change).map(|[.., source_revision]| source_revision.as_str()),
+            retry: parent.retry_request().filter(|_| !is_retry_pending),
+            rollout: rollout.map(|rollout| (rollout, member)),
+            rolled_back_with,
+        }
     }
 }

@@ -25,13 +25,11 @@ use std::time::Instant;
 use super::context::Context;
 use super::parents::ParentKind;
 use super::queue::Key;
-use crate::api::history::HistoryEntry;
 use crate::apply::{self, Kinds, now};
 use crate::backoff::Backoff;
 use crate::cluster::Cluster;
 use crate::manifest::{Object, ObjectId};
 use crate::plan::Rights;
-use crate::reconcile::history::{Observed, entry_for};
 use crate::reconcile::{
     ErrorKind, Goal, Outcome, POLL_INTERVAL, Parent, ParentState, Priority, Progress, Publish, Publisher, Requeue,
     Scheduler,
@@ -92,7 +90,7 @@ struct Reconciler<'a> {
     started: Instant,
 }
 
-impl<'a> Reconciler<'a> {
+impl Reconciler<'_> {
     /// `invalid_spec` is set if the parent's spec could not be decoded.
     async fn reconcile(&mut self, invalid_spec: Option<Obstacle>) -> Result<(), Interrupt> {
         let (context, parent) = (self.context, self.parent);
@@ -110,7 +108,8 @@ impl<'a> Reconciler<'a> {
         let has_render = matches!(intent, Intent::Apply(_) | Intent::GoBack(..) | Intent::RepairEarlier(_));
         let kinds = self.watches.watch_kinds(context, parent, self.state, has_render).await?;
 
-        // 3. Check whether `suspend`, `dependsOn` or a preflight holds changes back. If not, a new render enters the history.
+        // 3. Check whether `suspend`, `dependsOn` or a preflight holds changes back. If none does, a new render
+        //    enters the history.
         let goal = self.choose_goal(&intent).await;
         let render = self.record_render(&intent, &change, &goal).await;
 
@@ -128,8 +127,8 @@ impl<'a> Reconciler<'a> {
         };
 
         // 5. Publish the status, if it differs. A render that has missed its deadline fails here.
-        let progress = self.progress(render, intent.label(&change, &mut observation), &intent, &change);
-        self.publish(observation, &progress).await
+        intent.label(&change, &mut observation);
+        self.publish(observation, &intent.progress(&change, render, parent, self.member)).await
     }
 
     async fn choose_goal(&mut self, intent: &Intent) -> Goal {
@@ -145,32 +144,6 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Says which render of the history the reconcile is about, and stores it if it is new.
-    async fn record_render(&mut self, intent: &Intent, change: &Change, goal: &Goal) -> Observed {
-        let Self { context, parent, history, state, values, requeue, .. } = self;
-        let newest = parent.status.history.first().filter(|it| Some(it.number) == parent.status.current_render);
-        let (package, inputs) = match (intent, &change.package, &change.digest) {
-            (Intent::GoBack(entry, _), ..) => return Observed::Stored(entry.number),
-            _ if !parent.spec.settings.tracks_renders() || parent.spec.settings.suspend => return Observed::Other,
-            (Intent::Observe { obstacle: None, .. }, ..) => {
-                return newest.cloned().map_or(Observed::Other, Observed::Spec);
-            }
-            (Intent::Apply(_), Some(package), Some(digest)) => (package, digest.clone()),
-            _ => return Observed::Other,
-        };
-        let (version, revision) = (package.version.version.clone(), package.version.revision.clone());
-        let source_revision = package.source_revision.clone();
-        let render = HistoryEntry { version, revision, source_revision, inputs, ..<_>::default() };
-        let mut entry = entry_for(parent, render, history.entry.as_deref().cloned(), change.is_retry, now());
-        // A deadline must not run while the change waits for a dependency.
-        if matches!(goal, Goal::Install { hold: Some(_) }) && newest.is_none_or(|it| it.number != entry.number) {
-            return Observed::Other;
-        }
-        history.store(context, parent, package, state, values, &mut entry, requeue).await;
-        history.entry = Some(entry.clone().into());
-        Observed::Spec(entry)
-    }
-
     /// The scheduler decides on each request, and the executor sends it.
     async fn run_scheduler(&mut self, goal: Goal, kinds: &Kinds) -> Outcome {
         let Self { context, key, parent, client, writer, watches, builds, state, requeue, .. } = self;
@@ -178,34 +151,6 @@ impl<'a> Reconciler<'a> {
         let outcome = apply::run(Scheduler::new(parent, state, requeue, goal), &executor).await;
         watches.end_unused_watches(state);
         outcome
-    }
-
-    fn progress<'p>(
-        &self,
-        render: Observed,
-        source_revision: Option<&'p str>,
-        intent: &Intent,
-        change: &'p Change,
-    ) -> Progress<'p>
-    where
-        'a: 'p,
-    {
-        let is_retry_pending = match intent {
-            Intent::GoBack(..) | Intent::RepairEarlier(_) => true,
-            Intent::Apply(_) => self.parent.spec.settings.tracks_renders() && matches!(render, Observed::Other),
-            Intent::Observe { .. } | Intent::Uninstall(_) => false,
-        };
-        let rolled_back_with = change.digest.as_deref().filter(|_| change.is_rollback);
-        // The package that the rollout gives it is not what a parent with `rollbackTo` runs.
-        let package = change.package.as_ref().filter(|_| self.parent.spec.settings.rollback_to.is_none());
-        let rollout = package.and_then(|package| package.rollout());
-        Progress {
-            render,
-            source_revision,
-            retry: self.parent.retry_request().filter(|_| !is_retry_pending),
-            rollout: rollout.filter(|_| change.is_rollback == rolled_back_with.is_some()).map(|it| (it, self.member)),
-            rolled_back_with,
-        }
     }
 
     async fn publish(&mut self, mut observation: Observation, progress: &Progress<'_>) -> Result<(), Interrupt> {
