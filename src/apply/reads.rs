@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Discovery, Error, Query, Resource};
+use crate::cluster::{Cluster, Discovery, Error, Query, Raw, Resource};
 use crate::manifest::{GroupKind, Object};
-use crate::plan::PART_OF;
 use crate::plan::cascade::{CLAIM, SearchScope, VOLUME};
+use crate::plan::{PART_OF, claims};
 use crate::reconcile::Parent;
 
 /// Anyone can write owner references, and each new kind of owner in each namespace costs a listing.
@@ -27,6 +27,14 @@ pub(crate) async fn list_children(
         Err(error) if matches!(error.code(), Some(404 | 405)) => Ok(Vec::new()),
         result => result,
     }
+}
+
+/// The claims that are named after a StatefulSet's templates. No label is sure to be on them.
+pub(crate) async fn list_claims(cluster: &Cluster, set: &Value) -> Result<Vec<Value>, Error> {
+    let (query, mut found) = (Query::new(&Resource::claims(), set.namespace()), Vec::new());
+    let keep = |raw: Raw| found.extend(claims::template_of(set, &raw.name).map(|_| query.resource.parse(&raw.text)));
+    cluster.list(&query, keep).await?;
+    Ok(found)
 }
 
 /// The objects in these scopes, their owners, and so on up. All but volumes come without their spec.

@@ -201,9 +201,18 @@ impl Cluster {
 
     /// Deletes `live`, unless it has changed since it was read. Returns it if it is still there, as with a finalizer.
     pub async fn delete(&self, resource: &Resource, live: &Value) -> Result<Option<Raw>, Error> {
+        // The default for a Job would leave its pods behind.
+        self.delete_with(resource, live, "Background").await
+    }
+
+    /// Like [`Self::delete`], but what it owns stays. It is held until the garbage collector has released all of that.
+    pub async fn delete_orphaning(&self, resource: &Resource, live: &Value) -> Result<Option<Raw>, Error> {
+        self.delete_with(resource, live, "Orphan").await
+    }
+
+    async fn delete_with(&self, resource: &Resource, live: &Value, propagation: &str) -> Result<Option<Raw>, Error> {
         let options = json!({
-            // The default for a Job would leave its pods behind.
-            "propagationPolicy": "Background",
+            "propagationPolicy": propagation,
             "preconditions": {"uid": live.meta("uid"), "resourceVersion": live.meta("resourceVersion")},
             "dryRun": self.dry_run.then_some(["All"]),
         });

@@ -36,8 +36,7 @@ pub(crate) async fn health_facts(
         && live["status"]["phase"] == "Pending"
         && let Some(class) = live["spec"]["storageClassName"].as_str().filter(|class| !class.is_empty())
     {
-        let classes = Resource::known("storage.k8s.io/v1", "StorageClass", "storageclasses");
-        match discovery.cluster.read(&classes, "", class).await {
+        match discovery.cluster.read(&Resource::storage_classes(), "", class).await {
             Ok(Some(class)) => facts.binds_on_first_consumer = class["volumeBindingMode"] == "WaitForFirstConsumer",
             // The claim will not change when the class appears, or becomes readable.
             Ok(None) | Err(_) => facts.is_provisional = true,

@@ -44,6 +44,14 @@ impl Resource {
         Self::known("v1", "Namespace", "namespaces")
     }
 
+    pub fn claims() -> Arc<Self> {
+        Self::known("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+    }
+
+    pub fn storage_classes() -> Arc<Self> {
+        Self::known("storage.k8s.io/v1", "StorageClass", "storageclasses")
+    }
+
     pub fn autoscalers() -> Arc<Self> {
         Self::known("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
     }

@@ -6,6 +6,7 @@ pub(crate) mod kinds;
 mod object;
 pub(crate) mod path;
 pub(crate) mod policy;
+pub(crate) mod quantity;
 mod scalar;
 pub(crate) mod yaml;
 

@@ -108,14 +108,10 @@ fn is_deleted_with(object: &Value, owner: &Value) -> bool {
 
 /// By name, since the StatefulSet controller adds its owner reference some time after the claim or the policy appears.
 fn is_from_claim_template(claim: &Value, set: &Value) -> bool {
-    let made_from = |template: &Value| {
-        let ordinal = claim.name().strip_prefix(&format!("{}-{}-", template.name(), set.name()));
-        ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
-    };
     claim.is("", CLAIM)
         && deletes_its_claims(set)
         && claim.namespace() == set.namespace()
-        && set["spec"]["volumeClaimTemplates"].items().iter().any(made_from)
+        && super::claims::template_of(set, claim.name()).is_some()
 }
 
 /// Whether a volume is deleted once this claim is.

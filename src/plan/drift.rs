@@ -119,7 +119,7 @@ fn format_path(path: &[Segment<'_>]) -> String {
 }
 
 /// Whether the API server may leave this value out.
-fn is_empty(value: &Value) -> bool {
+pub(super) fn is_empty(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::Bool(set) => !set,

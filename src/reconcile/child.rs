@@ -1,7 +1,10 @@
 //! What is remembered of one desired child between reconciles, and how it is reported.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
+use super::claims::ClaimState;
 use super::drift_loop::{DriftLoop, REPAIR_BURST, REPAIR_INTERVAL};
 use super::health::{HealthCache, HealthRules};
 use super::refusal::Refusal;
@@ -15,6 +18,8 @@ use crate::status::{Child, Observation, Obstacle, Reason};
 
 /// How many retries a CRD of the same package gets to become served, before its resources count as refused.
 const RETRIES_FOR_NEW_CRD: u8 = 6;
+/// How often to read an object that is not watched, while it is being deleted.
+const UNWATCHED_POLL: Duration = Duration::from_secs(2);
 
 pub(super) struct TrackedChild {
     pub desired: Desired,
@@ -26,6 +31,7 @@ pub(super) struct TrackedChild {
     pub is_autoscaled: bool,
     pub repairs: RateLimit,
     pub health: HealthCache,
+    pub claims: ClaimState,
 }
 
 pub(super) enum ChildState {
@@ -104,6 +110,7 @@ impl TrackedChild {
             is_autoscaled: false,
             repairs: RateLimit::default(),
             health: HealthCache::default(),
+            claims: ClaimState::default(),
             desired,
             last_applied,
         }
@@ -121,6 +128,9 @@ impl TrackedChild {
 
     /// Lets the next reconcile try again at once, after a change that may have fixed what was wrong.
     pub fn reset_backoff(&mut self) {
+        if self.claims.reset_backoff() {
+            self.health.invalidate();
+        }
         self.state = match &self.state {
             ChildState::Cached | ChildState::Unverified | ChildState::Uncertain => return,
             ChildState::Refused(refusal) if refusal.leaves_cache_uncertain() => ChildState::Uncertain,
@@ -191,7 +201,8 @@ impl TrackedChild {
         match (&self.state, serial) {
             (ChildState::Cached, Some(serial)) if self.health.is_valid_for(serial, cx.now.timestamp) => {
                 let has_lost_autoscaler = self.is_autoscaled && !cx.live.is_still_autoscaled(&self.desired.id);
-                (!has_lost_autoscaler).then(|| self.report(Conclusion::UpToDate, rules, cx))
+                let has_work = has_lost_autoscaler || self.claims.is_retry_due(cx.now);
+                (!has_work).then(|| self.report(Conclusion::UpToDate, rules, cx))
             }
             (ChildState::Shared, None) => Some(self.as_shared(rules).into()),
             (_, None) if self.is_backing_off(cx.now) => Some(self.report(Conclusion::Refused, rules, cx)),
@@ -203,7 +214,8 @@ impl TrackedChild {
     pub fn report(&mut self, conclusion: Conclusion, rules: &HealthRules, cx: &mut Context<'_>) -> ChildOutcome {
         let judged = self.health.report(cx);
         let has_object = judged.is_some();
-        let child = judged.unwrap_or_else(|| self.without_object(rules, not_found()));
+        let mut child = judged.unwrap_or_else(|| self.without_object(rules, not_found()));
+        let is_stalled = conclusion == Conclusion::UpToDate && self.claims.report(&mut child, cx);
         match (conclusion, &self.state) {
             (Conclusion::Held, _) => ChildOutcome { is_held: true, ..child.into() },
             (_, ChildState::DriftLoop(drift_loop)) => drift_loop.report(child, cx).into(),
@@ -212,7 +224,7 @@ impl TrackedChild {
                 let child = Child { verdict: refusal.verdict(has_object), ..child };
                 ChildOutcome { is_stalled: refusal.is_stalled, ..child.into() }
             }
-            _ => child.into(),
+            _ => ChildOutcome { is_stalled, ..child.into() },
         }
     }
 
@@ -244,7 +256,19 @@ impl TrackedChild {
         ChildOutcome { is_held, ..Child { waiting, ..self.without_object(rules, verdict) }.into() }
     }
 
-    pub fn as_shared(&self, rules: &HealthRules) -> Child {
+    /// An object that need only exist, or that must finish being deleted. Its health is not this parent's concern.
+    pub fn report_not_ours(&mut self, live: Option<&Value>, rules: &HealthRules, cx: &mut Context<'_>) -> ChildOutcome {
+        self.health = HealthCache::default();
+        if !live.is_some_and(Value::is_terminating) {
+            self.state = ChildState::Shared;
+            return self.as_shared(rules).into();
+        }
+        self.state = ChildState::Unverified;
+        cx.requeue.after(UNWATCHED_POLL, cx.now);
+        self.without_object(rules, Verdict::new(Health::Terminating, "Terminating", "is being deleted")).into()
+    }
+
+    fn as_shared(&self, rules: &HealthRules) -> Child {
         Child { applied: true, ..self.without_object(rules, Verdict::new(Health::Current, Child::SHARED, "")) }
     }
 

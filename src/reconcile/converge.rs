@@ -1,10 +1,10 @@
 //! Brings one child to its desired state, with as few requests as that takes.
 //!
 //! ```text
-//! (Get) --> Decide --> nothing to write, or not yet --> Judge --> Report
+//! (Get) --> Decide --> nothing to write, or not yet --> (grow claims) --> Judge --> Report
 //!           ^    |
-//!           |    +--> a write --> an immutable field --> CheckCascade --> Delete
-//!           +---------------+-------------------------------------------------+
+//!           |    +--> a write --> an immutable field --> (CheckCascade) --> Delete
+//!           +---------------+---------------------------------------------------+
 //! ```
 
 use std::time::Duration;
@@ -12,8 +12,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::child::{ChildOutcome, ChildState, Conclusion, LastApplied, TrackedChild};
+use super::claims::ClaimCheck;
 use super::health::{self, HealthCache, HealthRules};
-use super::refusal::{RecreateBlocker, Refusal, RefusalCause};
+use super::recreate::{self, Recreate};
+use super::refusal::{Refusal, RefusalCause};
 use super::request::{
     ApplyReason, Context, DeleteReason, ErrorKind, HealthFacts, Live, PatchReason, Request, RequestError, Response,
 };
@@ -21,7 +23,7 @@ use super::state::Render;
 use crate::health::{Health, Verdict};
 use crate::manifest::policy::{self, DIGEST};
 use crate::manifest::{Object, ObjectId};
-use crate::plan::cascade::{self, Cascade, Deletion};
+use crate::plan::cascade;
 use crate::plan::hook::{self, DeletePolicy};
 use crate::plan::{self, Desired, Step, StepContext};
 use crate::status::Child;
@@ -29,8 +31,6 @@ use crate::status::Child;
 /// Enough for a conflict, an adoption, a cleared field and a recreation in a row.
 const MAX_WRITES: u8 = 8;
 const RETRY_AFTER_CONFLICTS: Duration = Duration::from_secs(1);
-/// How often to read an object that is not watched, while it is being deleted.
-const UNWATCHED_POLL: Duration = Duration::from_secs(2);
 
 /// Which writes are allowed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +57,7 @@ pub(super) struct Attempt {
     /// One repair may take several writes, and counts once.
     is_repairing: bool,
     has_tried_replacing: bool,
+    claims: ClaimCheck,
 }
 
 #[derive(Clone)]
@@ -66,6 +67,7 @@ enum Next {
     AwaitAutoscaler,
     AwaitApply,
     AwaitPatch,
+    AwaitClaims,
     CheckCascade(DeleteReason),
     Delete(DeleteReason),
     Judge(Conclusion, Option<HealthFacts>),
@@ -86,7 +88,8 @@ impl Attempt {
             true => Next::Get,
             false => Next::Decide,
         };
-        Self { gate, live, next, writes: 0, is_autoscaled: None, is_repairing: false, has_tried_replacing: false }
+        let (writes, is_autoscaled, is_repairing, has_tried_replacing, claims) = <_>::default();
+        Self { gate, live, next, writes, is_autoscaled, is_repairing, has_tried_replacing, claims }
     }
 
     /// Goes on until a request is needed, or the child is done.
@@ -116,6 +119,10 @@ impl Attempt {
             (Next::Judge(conclusion, _), response) => Next::Judge(conclusion, Some(health::facts_from(response))),
             (Next::Report(conclusion), _) => Next::Report(conclusion),
             (Next::CheckCascade(reason), response) => self.after_cascade_check(child, reason, response, cx),
+            (Next::AwaitClaims, response) => {
+                self.claims.record(self.live.as_ref().map_or(&Value::Null, |set| &set.object), response);
+                Next::Judge(Conclusion::UpToDate, None)
+            }
             (Next::Get | Next::AwaitAutoscaler, Err(error)) => self.refuse(child, RefusalCause::Read(error), cx),
             (_, Err(error)) => self.after_failed_write(child, error, cx),
             (Next::AwaitAutoscaler, Ok(reply)) => {
@@ -153,7 +160,7 @@ impl Attempt {
         let step = self.in_context(child, cx, |context| plan::step(&child.desired, desired, self.object(), context));
         let conclusion = match step {
             Step::Share | Step::AwaitDeletion if !self.object().is_some_and(|live| cx.parent.watches(live)) => {
-                return Progress::Done(self.not_ours(child, rules, cx));
+                return Progress::Done(child.report_not_ours(self.object(), rules, cx));
             }
             Step::Share => Conclusion::UpToDate,
             Step::AwaitDeletion => Conclusion::Terminating,
@@ -299,14 +306,15 @@ impl Attempt {
                 self.has_tried_replacing = false;
                 Next::Get
             }
-            ErrorKind::Immutable(fields) if self.is_kept(child) => self.refuse(
-                child,
-                RefusalCause::Immutable { fields: fields.clone(), blocker: RecreateBlocker::Kept },
-                cx,
-            ),
-            // Even if it is not annotated: the status must not advise a recreate that would be refused.
-            ErrorKind::Immutable(fields) if self.live.is_some() => {
-                Next::CheckCascade(DeleteReason::Recreate { immutable_fields: fields.clone() })
+            ErrorKind::Immutable(fields) if let Some(live) = self.object() => {
+                let (is_kept, is_autoscaled) = (self.is_kept(child), self.is_autoscaled == Some(true));
+                match Recreate::plan(fields, &child.desired, live, is_kept, is_autoscaled) {
+                    Recreate::Refuse(change, blocker) => {
+                        self.refuse(child, RefusalCause::Immutable { change, blocker }, cx)
+                    }
+                    Recreate::Delete(reason) => Next::Delete(reason),
+                    Recreate::CheckCascade(reason) => Next::CheckCascade(reason),
+                }
             }
             _ => self.refuse(child, RefusalCause::Write(error), cx),
         }
@@ -320,22 +328,11 @@ impl Attempt {
         cx: &Context<'_>,
     ) -> Next {
         let Some(live) = self.object() else { return Next::Decide };
-        let listed = match response {
-            Ok(reply) => reply.into_objects(),
-            // A controller that may not list claims goes by its own children, unless claims are sure to be at stake.
-            Err(error) if error.kind == ErrorKind::Forbidden && !cascade::deletes_its_claims(live) => Vec::new(),
-            Err(error) => return self.refuse(child, RefusalCause::Read(error), cx),
-        };
-        let siblings = cx.live.children(&|_, _, _| true);
-        let objects = Vec::from_iter(siblings.iter().map(|sibling| &*sibling.object).chain(&listed));
-        let blocker = match Cascade::of(live, Deletion::Recreate, &objects).protected {
-            protected if !protected.is_empty() => RecreateBlocker::Cascade(protected),
-            _ if child.desired.policy.recreate => return Next::Delete(reason),
-            _ => RecreateBlocker::NotAnnotated,
-        };
-        match reason {
-            DeleteReason::Recreate { immutable_fields: fields } => {
-                self.refuse(child, RefusalCause::Immutable { fields, blocker }, cx)
+        match (recreate::cascade_blocker(&child.desired, live, response, cx), reason) {
+            (Err(error), _) => self.refuse(child, RefusalCause::Read(error), cx),
+            (Ok(None), reason) => Next::Delete(reason),
+            (Ok(Some(blocker)), DeleteReason::Recreate { change, .. }) => {
+                self.refuse(child, RefusalCause::Immutable { change, blocker }, cx)
             }
             // A hook that cannot be replaced is updated in place.
             _ => Next::Decide,
@@ -349,18 +346,6 @@ impl Attempt {
         Next::Judge(Conclusion::Refused, None)
     }
 
-    /// An object that need only exist, or that must finish being deleted. Its health is not this parent's concern.
-    fn not_ours(&self, child: &mut TrackedChild, rules: &HealthRules, cx: &mut Context<'_>) -> ChildOutcome {
-        child.health = HealthCache::default();
-        if !self.object().is_some_and(Value::is_terminating) {
-            child.state = ChildState::Shared;
-            return child.as_shared(rules).into();
-        }
-        child.state = ChildState::Unverified;
-        cx.requeue.after(UNWATCHED_POLL, cx.now);
-        child.without_object(rules, Verdict::new(Health::Terminating, "Terminating", "is being deleted")).into()
-    }
-
     fn judge(
         &mut self,
         child: &mut TrackedChild,
@@ -369,6 +354,14 @@ impl Attempt {
         rules: &HealthRules,
         cx: &mut Context<'_>,
     ) -> Progress {
+        if let Some(live) = self.live.as_ref().filter(|_| conclusion == Conclusion::UpToDate) {
+            let may_write = self.gate != Gate::Suspended;
+            if let Some(request) = self.claims.advance(&mut child.claims, &child.desired, live, may_write, cx.now) {
+                self.next = Next::AwaitClaims;
+                return Progress::Request(request);
+            }
+        }
+        let conclusion = if self.claims.is_held { Conclusion::Held } else { conclusion };
         let is_settled = matches!(conclusion, Conclusion::UpToDate | Conclusion::Terminating);
         let ours = self.live.clone().filter(|live| is_settled || cx.parent.owns(&live.object));
         if let Some(request) = ours.as_ref().filter(|_| facts.is_none()).and_then(health::facts_request) {

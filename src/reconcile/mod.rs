@@ -23,6 +23,7 @@
 //! older than this parent's own writes.
 
 mod child;
+mod claims;
 mod converge;
 pub(crate) mod dependencies;
 mod drift_loop;
@@ -35,6 +36,7 @@ mod observe;
 mod parent;
 mod prune;
 mod publish;
+mod recreate;
 mod refusal;
 mod removal;
 mod request;

@@ -143,5 +143,6 @@ fn is_hook(live: &Live) -> bool {
 }
 
 fn was_applied(child: &ChildStatus) -> bool {
-    ![Child::WAITING, Child::CHANGING].contains(&child.reason.as_str()) && child.health != Health::NotFound
+    ![Child::WAITING, Child::CHANGING, Child::RESIZING].contains(&child.reason.as_str())
+        && child.health != Health::NotFound
 }

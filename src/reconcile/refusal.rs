@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::recreate::RecreateBlocker;
 use super::request::{ErrorKind, RequestError};
 use super::timing::{Now, Retry};
 use crate::backoff::TRANSIENT;
 use crate::health::{Health, Verdict};
-use crate::manifest::ObjectId;
-use crate::plan::Desired;
+use crate::plan::{Desired, ImmutableChange};
 use crate::status::Child;
 use crate::status::mask::Mask;
 
@@ -18,7 +18,6 @@ use crate::status::mask::Mask;
 const PERMANENT: RangeInclusive<Duration> = Duration::from_secs(60)..=Duration::from_secs(600);
 /// The API server takes a moment to use the schema of a CRD that has just changed.
 const FAILURES_BEFORE_CUSTOM_RESOURCE_STALLS: u8 = 2;
-const MAX_NAMED_OBJECTS: usize = 3;
 
 pub(super) struct Refusal {
     pub cause: RefusalCause,
@@ -35,43 +34,11 @@ pub(crate) enum RefusalCause {
     /// The object is someone else's. The message says whose.
     Foreign(String),
     Immutable {
-        fields: Vec<String>,
+        change: ImmutableChange,
         blocker: RecreateBlocker,
     },
     Read(RequestError),
     Write(RequestError),
-}
-
-/// Why a child whose immutable field has changed is not deleted and created again.
-#[derive(Clone, Debug)]
-pub(crate) enum RecreateBlocker {
-    NotAnnotated,
-    Kept,
-    /// These kept objects would be deleted with it.
-    Cascade(Vec<ObjectId>),
-}
-
-impl RecreateBlocker {
-    /// The rest of a sentence that starts with "this field cannot change".
-    pub fn explain(&self) -> String {
-        match self {
-            Self::NotAnnotated => {
-                "; undo the change, rename the object, or annotate it rollcall.dev/recreate: \"true\"".to_owned()
-            }
-            Self::Kept => {
-                ", and a kept object is never recreated; undo the change, or give the object a new name".to_owned()
-            }
-            Self::Cascade(objects) => {
-                let mut names = Vec::from_iter(objects.iter().take(MAX_NAMED_OBJECTS).map(ToString::to_string));
-                names.extend(objects.len().checked_sub(MAX_NAMED_OBJECTS + 1).map(|more| format!("{} more", more + 1)));
-                format!(
-                    ", and recreating it would delete {}; undo the change, or delete it with \
-                     `kubectl delete --cascade=orphan`, which leaves what it owns",
-                    names.join(", ")
-                )
-            }
-        }
-    }
 }
 
 impl Refusal {
@@ -94,10 +61,10 @@ impl Refusal {
 
         let mut message = match &cause {
             RefusalCause::Foreign(message) => message.clone(),
-            RefusalCause::Immutable { fields, blocker } => {
+            RefusalCause::Immutable { change, blocker } => {
                 let verb =
-                    if matches!(blocker, RecreateBlocker::NotAnnotated) { "is immutable" } else { "cannot change" };
-                format!("{} {verb}{}", fields.join(", "), blocker.explain())
+                    if matches!(blocker, RecreateBlocker::NotAnnotated(_)) { "is immutable" } else { "cannot change" };
+                change.describe(verb) + &blocker.explain()
             }
             RefusalCause::Read(error) | RefusalCause::Write(error) => {
                 let mut message = error.to_string();

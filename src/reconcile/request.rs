@@ -11,8 +11,8 @@ use super::parent::Parent;
 use super::timing::{Now, Requeue};
 use crate::health::{self, CrdHints, Verdict, cause::Cause};
 use crate::manifest::{GroupKind, ObjectId};
-use crate::plan::Drift;
 use crate::plan::cascade::SearchScope;
+use crate::plan::{Drift, ImmutableChange, Replacement};
 use crate::status::Observation;
 
 /// An object as the API server has it, or lately had it.
@@ -88,6 +88,12 @@ pub(crate) enum Request {
     ListChildren { kind: GroupKind, namespace: String },
     /// Lists these, and then their owners, and so on. Gives [`Reply::Objects`].
     ListWithOwners(BTreeSet<SearchScope>),
+    /// Lists the claims that are named after this StatefulSet's templates. Gives [`Reply::Objects`].
+    ListClaims(Live),
+    /// Gives [`Reply::Object`].
+    GetStorageClass(String),
+    /// A merge patch of a StatefulSet's claim, which is no child.
+    GrowClaim { claim: Value, patch: Value },
     /// Whether any HorizontalPodAutoscaler targets this workload. Gives [`Reply::Bool`].
     IsAutoscaled(ObjectId),
     /// Whether the parent's account has gone, or is going with its namespace. Gives [`Reply::Bool`].
@@ -125,7 +131,8 @@ pub(crate) enum PatchReason {
 #[derive(Clone, Debug)]
 pub(crate) enum DeleteReason {
     Recreate {
-        immutable_fields: Vec<String>,
+        change: ImmutableChange,
+        replacement: Replacement,
     },
     /// A hook of an earlier run is in the way of this one.
     ReplaceHook,
@@ -133,6 +140,13 @@ pub(crate) enum DeleteReason {
     Prune {
         cascade: Vec<ObjectId>,
     },
+}
+
+impl DeleteReason {
+    /// Whether what the object owns must outlive it.
+    pub fn orphans_dependents(&self) -> bool {
+        matches!(self, Self::Recreate { replacement: Replacement::KeepsPods, .. })
+    }
 }
 
 /// How a reconcile's work on the children has ended.

@@ -283,6 +283,11 @@ impl ParentState {
         })
     }
 
+    /// The claims of StatefulSets that cannot be grown, each after its StatefulSet and with why.
+    pub fn refused_claims(&self) -> impl Iterator<Item = (&ObjectId, &ObjectId, &str)> {
+        self.children.iter().flat_map(|set| set.claims.refusals().map(|(claim, why)| (&set.desired.id, claim, why)))
+    }
+
     /// The workloads whose pods should still be watched.
     pub fn pod_watches(&self) -> impl Iterator<Item = &ObjectId> {
         let hook = self.hooks.as_ref().and_then(|hooks| hooks.current.as_ref());

@@ -36,6 +36,8 @@ impl Child {
     pub(crate) const STABILIZING: &str = "Stabilizing";
     /// It changed between the read and the write.
     pub(crate) const CHANGING: &str = "Changing";
+    /// It is a StatefulSet whose claims have yet to reach the size of its templates.
+    pub(crate) const RESIZING: &str = "ResizingClaims";
     /// It is not this parent's, and need only exist.
     pub(crate) const SHARED: &str = "Shared";
 

@@ -21,7 +21,7 @@ fn database(size: &str) -> String {
 
 impl Scene<'_> {
     /// The uids of a claim and of its volume, neither of which may be terminating.
-    fn storage(&self, claim: &str) -> [Value; 2] {
+    pub(super) fn storage(&self, claim: &str) -> [Value; 2] {
         let claim = self.find_where(CLAIM, claim, |claim| claim["status"]["phase"] == "Bound");
         let volume = self.find("PersistentVolume", claim["spec"]["volumeName"].as_str().unwrap());
         assert!(!is_terminating(&claim) && !is_terminating(&volume));
@@ -37,12 +37,12 @@ impl Scene<'_> {
     }
 
     /// What `rollcall diff` says of this template as the new package of the parent `app`.
-    fn diff(&self, template: &str) -> String {
+    pub(super) fn diff(&self, template: &str) -> String {
         let args = ["diff", "-", "--name", "app", "-n", &self.name, "-o", "summary"];
         run(&mut self.world.rollcall(&args), template).stdout
     }
 
-    fn deletes(&self) -> Vec<String> {
+    pub(super) fn deletes(&self) -> Vec<String> {
         self.requests().into_iter().filter(|request| request.verb == "delete").map(|request| request.name).collect()
     }
 }
@@ -54,11 +54,13 @@ fn a_stateful_set_is_not_recreated_at_the_cost_of_its_claims() {
     scene.find_where(CLAIM, "data-db-0", |claim| claim["metadata"]["ownerReferences"].is_array());
     let before = scene.storage("data-db-0");
 
-    let grown = annotated(&database("5Gi"), RECREATE);
-    let preview = scene.diff(&grown);
+    // No pod can be kept under another selector, so the delete would have to cascade.
+    let relabelled = database("1Gi").replace("app: db", "app: other");
+    let recreated = annotated(&relabelled, RECREATE);
+    let preview = scene.diff(&recreated);
     assert_contains(&preview, "refused  StatefulSet cascade-recreate/db");
     assert_contains(&preview, "PersistentVolumeClaim cascade-recreate/data-db-0");
-    for template in [database("5Gi"), grown] {
+    for template in [relabelled, recreated] {
         let revision = parent.now()["status"]["revision"].take();
         scene.template(&template);
         parent.until("the new revision", |parent| parent["status"]["revision"] != revision);
@@ -69,7 +71,9 @@ fn a_stateful_set_is_not_recreated_at_the_cost_of_its_claims() {
 
     // The way out that the message gives.
     assert_contains(&message(&parent.says("ApplyFailed", "")), "--cascade=orphan");
+    assert_contains(&message(&parent.says("ApplyFailed", "")), "and then delete its pods");
     scene.kubectl("delete statefulset db --cascade=orphan");
+    scene.delete("Pod", "db-0");
     parent.ready();
     assert_eq!(scene.storage("data-db-0"), before);
 }

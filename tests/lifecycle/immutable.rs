@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::support::command::assert_contains;
 use crate::support::parent::{is_stalled, message};
 use crate::support::scene::{annotated, deployment};
 use crate::support::world::until;
@@ -34,6 +35,15 @@ fn an_immutable_field_is_named_and_recreate_gets_past_it() {
     let status = parent.says("ApplyFailed", "/web:spec.selector is immutable");
     assert_eq!(message(&status).matches("rollcall.dev/recreate").count(), documents.len(), "{status:#}");
     assert!(is_stalled(&status));
+    for named in [
+        "/web:spec.selector is immutable (spec.selector.matchLabels.app changes);",
+        "/set:spec.serviceName is immutable;",
+        "/frozen:data is immutable (data.value changes);",
+        "/typed:type is immutable;",
+        "/bound:roleRef is immutable (roleRef.name changes);",
+    ] {
+        assert_contains(&message(&status), named);
+    }
     assert_eq!((uid(&scene.find("Deployment", "web")), scene.value("frozen")), (web.clone(), json!("a")));
 
     scene.delete("ConfigMap", "frozen");
@@ -45,6 +55,31 @@ fn an_immutable_field_is_named_and_recreate_gets_past_it() {
     parent.ready();
     assert_ne!(uid(&scene.find("Deployment", "web")), web);
     assert_eq!(scene.find("Secret", "typed")["type"], "example.com/b");
+}
+
+#[test]
+fn a_broad_refusal_is_narrowed_to_the_field_and_shows_no_secret() {
+    let scene = Scene::new("immutable-narrowed");
+    let container = "{name: main, image: 'app:{{ values.text }}', env: [{name: MODE, value: '{{ values.text }}'}]}";
+    let job = format!("spec: {{template: {{spec: {{restartPolicy: Never, containers: [{container}] }} }} }}");
+    let template =
+        object("v1", "Secret", "sealed", "immutable: true\nstringData: {pin: 'pin{{ values.text }}', user: u}")
+            + &object("v1", "Pod", "bare", &format!("spec: {{containers: [{container}]}}"))
+            + &annotated(&object("batch/v1", "Job", "once", &job), "rollcall.dev/recreate: 'false'")
+            + &claim("data", "'{{ values.mode }}'");
+    let parent = scene.installed(&template, json!({"values": {"text": "a", "mode": "ReadWriteOnce"}}));
+    // Too short for a mask, and also in base64.
+    ["pina", "pinb", "cGluYQ", "cGluYg"].into_iter().for_each(|secret| parent.must_hide(secret));
+    parent.set(json!({"values": {"text": "b", "mode": "ReadWriteMany"}}));
+    let container = "spec.template.spec.containers[main]";
+    for named in [
+        "/sealed:data is immutable (data.pin changes);",
+        "/bare:spec.containers is immutable (spec.containers[main].env[MODE].value changes);",
+        &format!("/once:spec.template is immutable ({container}.env[MODE].value changes, {container}.image changes);"),
+        "/data:spec.accessModes cannot change (spec.accessModes[0] changes), and a kept object",
+    ] {
+        parent.says("ApplyFailed", named);
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod pruning;
 mod restart;
 mod rights;
 mod settings;
+mod stateful_sets;
 
 use serde_json::{Value, json};
 

@@ -14,7 +14,7 @@ use crate::apply::{Executor, Kinds, reads};
 use crate::cluster::{self, Cluster, Discovery, Query, Resource};
 use crate::manifest::policy::OWNER;
 use crate::manifest::{GroupKind, Object, ObjectId};
-use crate::plan;
+use crate::plan::{self, Replacement};
 use crate::reconcile::{
     ApplyReason, DeleteReason, HealthFacts, Live, LiveObjects, Parent, PatchReason, PodReport, Reply, Request,
     Response, UnknownKind,
@@ -40,6 +40,8 @@ struct Notes {
     effects: HashMap<ObjectId, Effect>,
     /// Children whose next apply cannot be checked, each with the object that it would be applied to.
     unchecked: HashMap<ObjectId, Value>,
+    /// The claims of StatefulSets that would grow.
+    grown: Vec<Effect>,
     removals: Vec<Effect>,
     /// The first request that got no answer, or listing that failed.
     failure: Option<Error>,
@@ -80,6 +82,10 @@ impl<'a> DryRun<'a> {
 
     pub fn take_effect(&self, id: &ObjectId) -> Option<Effect> {
         self.notes.lock().effects.remove(id)
+    }
+
+    pub fn take_grown_claims(&self) -> Vec<Effect> {
+        std::mem::take(&mut self.notes.lock().grown)
     }
 
     pub fn into_removals(self) -> Result<Vec<Effect>, Error> {
@@ -166,9 +172,15 @@ impl<'a> DryRun<'a> {
 
     fn delete(&self, live: &Value, reason: DeleteReason) {
         match reason {
-            DeleteReason::Recreate { immutable_fields } => {
-                let message =
-                    format!("{} cannot change, so it is deleted and created again", immutable_fields.join(", "));
+            DeleteReason::Recreate { change, replacement } => {
+                let pods = match replacement {
+                    Replacement::Plain => String::new(),
+                    Replacement::KeepsPods => "; its pods and claims stay".to_owned(),
+                    Replacement::DeletesPods { field } => {
+                        format!("; its claims stay, but its pods are deleted, as they do not fit the new {field}")
+                    }
+                };
+                let message = format!("{}, so it is deleted and created again{pods}", change.describe("cannot change"));
                 let mut notes = self.notes.lock();
                 notes.effects.insert(live.id(), Effect::new(Action::Recreate, live, message));
                 notes.unchecked.insert(live.id(), live.clone());
@@ -180,6 +192,14 @@ impl<'a> DryRun<'a> {
                 self.note_removal(Effect::new(Action::Prune, live, lines.join("\n")));
             }
         }
+    }
+
+    async fn grow_claim(&self, claim: Value, patch: &Value) -> Result<(), cluster::Error> {
+        let resource = Resource::claims();
+        let after = resource.parse(&self.writer.merge_patch(&resource, &claim, patch).await?.text);
+        let effect = Effect::new(Action::Change, &claim, "grows to the size of its StatefulSet's claim template");
+        self.notes.lock().grown.push(Effect { before: claim, after, ..effect });
+        Ok(())
     }
 
     fn note_removal(&self, effect: Effect) {
@@ -214,6 +234,9 @@ impl<'a> DryRun<'a> {
             Request::ListWithOwners(scopes) => {
                 Reply::Objects(reads::list_with_owners(self.reader, self.discovery, scopes).await?)
             }
+            Request::ListClaims(set) => Reply::Objects(reads::list_claims(self.reader, &set.object).await?),
+            Request::GetStorageClass(name) => object(self.reader.read(&Resource::storage_classes(), "", &name).await?),
+            Request::GrowClaim { claim, patch } => self.grow_claim(claim, &patch).await.map(|()| Reply::Done)?,
             Request::IsAutoscaled(id) => Reply::Bool(self.is_autoscaled(&id).await?),
             Request::HealthFacts(_) => Reply::Facts(HealthFacts::default()),
             // The children were listed at the start, health is not shown, and nothing is really removed.
@@ -231,10 +254,12 @@ impl Executor for DryRun<'_> {
         let (subject, is_write) = match &request {
             Request::Apply { body, .. } => (body.id(), true),
             Request::Patch { live, .. } => (live.object.id(), true),
+            Request::GrowClaim { claim, .. } => (claim.id(), true),
+            Request::ListClaims(set) => (set.object.id(), false),
             Request::Get { id, .. } | Request::GetAsController(id) | Request::IsAutoscaled(id) => (id.clone(), false),
             _ => (self.parent.id().clone(), false),
         };
-        let is_optional = matches!(request, Request::ListWithOwners(_));
+        let is_optional = matches!(request, Request::ListWithOwners(_) | Request::GetStorageClass(_));
         let answer = self.answer(request).await;
         // A refused write is a result to show. Anything else that fails would leave the preview incomplete.
         if let Err(error) = &answer

@@ -50,8 +50,9 @@ impl Effect {
 }
 
 pub(crate) struct Preview {
-    /// The desired children in their order, and then the former ones in the order of their removal.
+    /// The desired children in their order, their StatefulSets' claims, and the former children in the order of removal.
     pub effects: Vec<Effect>,
+    /// How many desired children there are, and claims that are listed with them.
     pub desired: usize,
 }
 
@@ -99,25 +100,30 @@ pub(crate) async fn preview(
                 Some(unchecked(object, "its namespace"))
             }
             (Some((cause, message)), _) => Some(refusal(cause, message, object, executor.live_object(&child.id))?),
+            (None, None) if state.refused_claims().any(|(set, ..)| *set == child.id) => executor.take_effect(&child.id),
             (None, None) => {
                 executor.take_effect(&child.id).map_or_else(|| unwritten(&object, observed), |it| Ok(Some(it)))?
             }
         };
         effects.extend(effect);
     }
-    effects.extend(executor.into_removals()?);
-    Ok(Preview { effects, desired: desired.len() })
+    let mut claims = executor.take_grown_claims();
+    claims.extend(state.refused_claims().map(|(_, id, message)| Effect {
+        api_version: "v1".to_owned(),
+        id: id.clone(),
+        ..Effect::new(Action::Refused, &Value::Null, message)
+    }));
+    claims.sort_by(|a, b| a.id.cmp(&b.id));
+    let desired = desired.len() + claims.len();
+    effects.extend(claims.into_iter().chain(executor.into_removals()?));
+    Ok(Preview { effects, desired })
 }
 
 fn refusal(cause: &RefusalCause, message: &str, object: Value, live: Option<Value>) -> Result<Effect, Error> {
     match cause {
         RefusalCause::Read(_) => Err(Error::Child(object.id(), message.to_owned())),
-        RefusalCause::Immutable { fields, blocker } => {
-            let effect = Effect::new(
-                Action::Refused,
-                &object,
-                format!("{} cannot change{}", fields.join(", "), blocker.explain()),
-            );
+        RefusalCause::Immutable { change, blocker } => {
+            let effect = Effect::new(Action::Refused, &object, change.describe("cannot change") + &blocker.explain());
             let before = live.unwrap_or_default();
             Ok(Effect { after: overlay(before.clone(), &object), before, ..effect })
         }

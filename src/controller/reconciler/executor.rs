@@ -9,7 +9,7 @@ use super::parent_writer::ParentWriter;
 use super::stored_render::StoredRender;
 use super::watches::{Watches, WorkloadWatch};
 use crate::apply::{Executor, Kinds, reads};
-use crate::cluster::{Cluster, Entry, Error, Freshness, Raw, health_facts};
+use crate::cluster::{Cluster, Entry, Error, Freshness, Raw, Resource, health_facts};
 use crate::controller::child_watches::ChildStore;
 use crate::controller::context::Context;
 use crate::controller::queue::Key;
@@ -40,7 +40,7 @@ impl Executor for LiveExecutor<'_> {
             Request::GetAsController(id) => Reply::Object(self.read(controller, "", &id).await?),
             Request::Apply { body, .. } => Reply::Object(Some(self.apply(&body).await?)),
             Request::Patch { live, patch, .. } => Reply::Object(Some(self.patch(&live, &patch).await?)),
-            Request::Delete { live, .. } => Reply::Object(self.delete(&live).await?),
+            Request::Delete { live, reason } => Reply::Object(self.delete(&live, reason.orphans_dependents()).await?),
             Request::ListChildren { kind, namespace } => {
                 let (resource, _permit) =
                     (&self.store("", &kind)?.resource, self.context.child_requests.acquire().await);
@@ -49,6 +49,20 @@ impl Executor for LiveExecutor<'_> {
             Request::ListWithOwners(scopes) => {
                 let _permit = self.context.child_requests.acquire().await;
                 Reply::Objects(reads::list_with_owners(controller, discovery, scopes).await?)
+            }
+            Request::ListClaims(set) => {
+                let _permit = self.context.child_requests.acquire().await;
+                Reply::Objects(reads::list_claims(controller, &set.object).await?)
+            }
+            Request::GetStorageClass(name) => {
+                let _permit = self.context.child_requests.acquire().await;
+                let class = controller.read(&Resource::storage_classes(), "", &name).await?;
+                Reply::Object(class.map(|class| Live { object: Arc::new(class), serial: None }))
+            }
+            Request::GrowClaim { claim, patch } => {
+                let _permit = self.context.child_requests.acquire().await;
+                tracing::info!(parent = %self.parent.id(), claim = %claim.id(), "growing a claim");
+                self.client.merge_patch(&Resource::claims(), &claim, &patch).await.map(|_| Reply::Done)?
             }
             Request::IsAutoscaled(id) => Reply::Bool(self.is_autoscaled(&id).await?),
             Request::IsAccountGone => Reply::Bool(reads::is_account_gone(controller, self.parent).await),
@@ -126,9 +140,12 @@ impl LiveExecutor<'_> {
         answer
     }
 
-    async fn delete(&self, live: &Live) -> Result<Option<Live>, Error> {
+    async fn delete(&self, live: &Live, orphans: bool) -> Result<Option<Live>, Error> {
         let (store, _permit) = (self.store_of(&live.object)?, self.context.child_requests.acquire().await);
-        let answer = self.client.delete(&store.resource, &live.object).await?;
+        let answer = match orphans {
+            true => self.client.delete_orphaning(&store.resource, &live.object).await?,
+            false => self.client.delete(&store.resource, &live.object).await?,
+        };
         if answer.is_none() {
             forget(store, live);
         }

@@ -257,6 +257,9 @@ impl Reconciler<'_> {
                 Ok(Reply::Facts(HealthFacts { binds_on_first_consumer: true, ..<_>::default() }))
             }
             Request::IsAutoscaled(_) | Request::IsAccountGone => Ok(Reply::Bool(false)),
+            Request::ListClaims(_) | Request::GetStorageClass(_) | Request::GrowClaim { .. } => {
+                return Err("a request about claims, in a package without a StatefulSet".to_owned());
+            }
             Request::WatchPods { .. } => Ok(Reply::Done),
             Request::SaveHookProgress(progress) => {
                 let stored =

@@ -33,7 +33,7 @@ pub(super) async fn start(client: Client) -> kube::Result<JoinSet<()>> {
     Api::<StorageClass>::all(client.clone()).patch("standard", &apply(), &Patch::Apply(storage::class())).await?;
     let mut tasks = JoinSet::new();
     tasks.spawn(control(client.clone(), format!("spec.nodeName={NAME}"), kubelet::sync));
-    tasks.spawn(control(client.clone(), String::new(), storage::provision));
+    tasks.spawn(control(client.clone(), String::new(), storage::serve));
     tasks.spawn(control(client.clone(), String::new(), storage::reclaim));
     tasks.spawn(control(client.clone(), "spec.type=LoadBalancer".into(), addresses::serve_service));
     tasks.spawn(control(client, String::new(), addresses::serve_ingress));

@@ -1,15 +1,16 @@
-//! Plays the external provisioner of every StorageClass. The real controllers decide when, and do the binding.
+//! Plays the external provisioner and resizer of every StorageClass. The real controllers decide when, and do the binding.
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::api::{DeleteParams, Patch};
+use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::apply;
-use super::control::Requeue;
+use super::control::{Requeue, write_status};
+use crate::manifest::quantity::Quantity;
 
 const DRIVER: &str = "sandbox.rollcall.dev";
 
@@ -23,11 +24,34 @@ pub(super) fn class() -> Value {
     })
 }
 
-pub(super) async fn provision(client: Client, claim: Arc<PersistentVolumeClaim>) -> kube::Result<Requeue> {
+pub(super) async fn serve(client: Client, claim: Arc<PersistentVolumeClaim>) -> kube::Result<Requeue> {
+    match claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()) {
+        Some(volume) => resize(client, &claim, volume).await,
+        None => provision(client, &claim).await,
+    }
+}
+
+/// Admission has checked that the class allows it. A volume of another driver is left to whoever plays that one.
+async fn resize(client: Client, claim: &PersistentVolumeClaim, volume: &str) -> kube::Result<Requeue> {
+    let request = claim.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref()?.get("storage"));
+    let capacity = claim.status.as_ref().and_then(|status| status.capacity.as_ref()?.get("storage"));
+    let (Some(request), Some(capacity)) = (request, capacity) else { return Ok(None) };
+    let volumes = Api::<PersistentVolume>::all(client.clone());
+    let is_ours =
+        |volume: PersistentVolume| volume.spec.and_then(|spec| spec.csi).is_some_and(|it| it.driver == DRIVER);
+    if Quantity::parse(&request.0) > Quantity::parse(&capacity.0) && volumes.get_opt(volume).await?.is_some_and(is_ours)
+    {
+        let grown = json!({"capacity": {"storage": request}});
+        volumes.patch(volume, &PatchParams::default(), &Patch::Merge(json!({"spec": grown}))).await?;
+        write_status(&client, claim, grown).await?;
+    }
+    Ok(None)
+}
+
+async fn provision(client: Client, claim: &PersistentVolumeClaim) -> kube::Result<Requeue> {
     // The binder sets this once the class exists and, if the class waits for one, a consumer has a node.
     let provisioner = claim.annotations().get("volume.kubernetes.io/storage-provisioner");
-    let unbound = claim.spec.as_ref().filter(|spec| spec.volume_name.is_none());
-    let (Some(provisioner), Some(spec), None) = (provisioner, unbound, &claim.metadata.deletion_timestamp) else {
+    let (Some(provisioner), Some(spec), None) = (provisioner, &claim.spec, &claim.metadata.deletion_timestamp) else {
         return Ok(None);
     };
     let Some(class) = &spec.storage_class_name else { return Ok(None) };
