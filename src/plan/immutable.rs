@@ -11,9 +11,6 @@ use crate::manifest::Object;
 use crate::manifest::quantity::Quantity;
 
 const MAX_DETAILS: usize = 3;
-/// What the server fills in inside values that are owned as a whole, where `managedFields` cannot tell who set them.
-const DEFAULTED: [&str; 7] =
-    ["apiGroup", "apiVersion", "creationTimestamp", "divisor", "expirationSeconds", "kind", "status"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ImmutableChange {
@@ -27,7 +24,7 @@ impl ImmutableChange {
     pub fn find(reported: &[String], desired: &Desired, live: &Value) -> Self {
         let mut object = desired.object();
         desired.policy.ignored_fields.iter().for_each(|path| path.copy(live, &mut object));
-        let owned = Entry::ours(live).map_or(Fields::NONE, Entry::fields);
+        let owned = Entry::ours(live).map(Entry::fields).filter(|it| !it.is_leaf()).unwrap_or(Fields::NONE);
         let mut differences = Vec::new();
         compare("", &object, live, owned, &mut differences);
 
@@ -92,9 +89,7 @@ fn compare<'a>(path: &str, desired: &'a Value, live: &'a Value, owned: Fields<'_
         (Value::Object(wanted), Value::Object(present)) => {
             let omitted = present.keys().filter(|key| !wanted.contains_key(*key));
             for key in wanted.keys().chain(omitted) {
-                let is_default =
-                    DEFAULTED.contains(&key.as_str()) || (key == "volumeMode" && live[key] == "Filesystem");
-                if !(is_default && desired[key].is_null()) {
+                if !(owned.is_leaf() && is_filled_in(key, &desired[key], &live[key])) {
                     let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
                     let owned = if owned.is_leaf() { owned } else { owned.field(key) };
                     compare(&path, &desired[key], &live[key], owned, found);
@@ -112,6 +107,16 @@ fn compare<'a>(path: &str, desired: &'a Value, live: &'a Value, owned: Fields<'_
     };
     if !is_same {
         found.push(Difference { path: path.to_owned(), live, desired });
+    }
+}
+
+/// Whether the server has set this field. Within a value that is owned as a whole, `managedFields` cannot tell.
+fn is_filled_in(key: &str, desired: &Value, live: &Value) -> bool {
+    match key {
+        "status" => live.is_object(),
+        "volumeMode" => desired.is_null() && live == "Filesystem",
+        "apiGroup" | "apiVersion" | "creationTimestamp" | "divisor" | "expirationSeconds" | "kind" => desired.is_null(),
+        _ => false,
     }
 }
 
@@ -199,7 +204,8 @@ mod tests {
              spec: {storageClassName: x, volumeMode: Filesystem, resources: {requests: {storage: 1Gi}}}}]}";
         let ours = "'f:spec': {'f:replicas': {}, 'f:serviceName': {}, 'f:volumeClaimTemplates': {}}";
         let template = |name: &str, class: &str, size: &str| {
-            format!("{{metadata: {{name: {name}}}, spec: {{{class} resources: {{requests: {{storage: {size}}}}}}}}}")
+            let spec = format!("{{{class} resources: {{requests: {{storage: {size}}}}}}}");
+            format!("{{metadata: {{name: {name}}}, spec: {spec}, status: {{}}}}")
         };
         let (class, list) = ("storageClassName: x,", "spec.volumeClaimTemplates");
         let same = template("data", class, "1024Mi");

@@ -30,7 +30,7 @@ pub(crate) use references::{ForwardReference, Need, forward_references};
 pub(crate) use removal::{
     PruneAction, contains_any, prune_action, prune_action_of_recorded, release_patch, removal_order,
 };
-pub(crate) use replacement::{Replacement, replicas_at_stake};
+pub(crate) use replacement::{Orphaning, Replacement, replicas_at_stake};
 pub(crate) use rights::Rights;
 pub(crate) use shard::{Shard, is_namespace_name};
 pub(crate) use step::{Step, StepContext, remaining_drift, step};

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Desired;
+use super::cascade::deletes_its_claims;
 use super::drift::is_empty;
 use super::yields::yielded;
 use crate::manifest::Object;
@@ -35,6 +36,33 @@ impl Replacement {
             () => return Self::KeepsPods,
         };
         Self::DeletesPods { field }
+    }
+}
+
+/// What must happen before a StatefulSet is deleted without its claims.
+///
+/// The garbage collector releases what the set owns at that moment. But with `whenDeleted: Delete`, the StatefulSet
+/// controller may just be making it the owner of another claim, which would then be collected. So that is stopped first.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Orphaning {
+    /// Send this merge patch, which sets `whenDeleted: Retain`.
+    Retain(Value),
+    /// Its controller may still be at work on an earlier spec.
+    Wait,
+    Safe,
+}
+
+impl Orphaning {
+    pub fn of(live: &Value) -> Self {
+        let has_claims = !live["spec"]["volumeClaimTemplates"].items().is_empty();
+        match () {
+            () if deletes_its_claims(live) => Self::Retain(json!({
+                "metadata": {"resourceVersion": live.meta("resourceVersion")},
+                "spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain"}},
+            })),
+            () if has_claims && live["status"]["observedGeneration"].as_i64() < live.generation() => Self::Wait,
+            () => Self::Safe,
+        }
     }
 }
 
@@ -78,6 +106,22 @@ mod tests {
         }
         let deployment = yaml("{apiVersion: apps/v1, kind: Deployment}");
         assert_eq!(Replacement::of(&deployment, &deployment), Replacement::Plain);
+    }
+
+    #[test]
+    fn a_set_is_orphaned_only_once_its_controller_has_seen_that_it_retains_its_claims() {
+        for (templates, policy, status, expected) in [
+            ("[{}]", "Delete", "{observedGeneration: 2}", "Retain"),
+            ("[{}]", "Retain", "{observedGeneration: 1}", "Wait"),
+            ("[{}]", "Retain", "{}", "Wait"),
+            ("[{}]", "Retain", "{observedGeneration: 2}", "Safe"),
+            ("[]", "Delete", "{}", "Safe"),
+        ] {
+            let policy = format!("persistentVolumeClaimRetentionPolicy: {{whenDeleted: {policy}}}");
+            let spec = format!("{{volumeClaimTemplates: {templates}, {policy}}}");
+            let live = yaml(&format!("{{{SET}, metadata: {{generation: 2}}, spec: {spec}, status: {status}}}"));
+            assert!(format!("{:?}", Orphaning::of(&live)).starts_with(expected), "{live}");
+        }
     }
 
     #[test]

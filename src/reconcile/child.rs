@@ -68,7 +68,7 @@ pub(super) enum LastApplied {
 pub(super) enum Conclusion {
     UpToDate,
     Terminating,
-    /// A write is due, but must wait for a wave, a dependency or the end of a suspension.
+    /// A write is due, but must wait for a wave, a dependency, the end of a suspension or its own controller.
     Held,
     /// A repair is due, but a drift loop delays it.
     Throttled,

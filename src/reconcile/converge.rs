@@ -68,6 +68,7 @@ enum Next {
     AwaitApply,
     AwaitPatch,
     AwaitClaims,
+    RetainClaims(Value),
     CheckCascade(DeleteReason),
     Delete(DeleteReason),
     Judge(Conclusion, Option<HealthFacts>),
@@ -101,6 +102,9 @@ impl Attempt {
             (Next::CheckCascade(_), Some(live)) => {
                 let scopes = cascade::search_scopes(&live.object, &cx.parent.recorded_inventory().namespaces);
                 Request::ListWithOwners(scopes.into_iter().collect())
+            }
+            (Next::RetainClaims(patch), Some(live)) => {
+                Request::Patch { live, patch, reason: PatchReason::RetainClaims }
             }
             (Next::Delete(reason), Some(live)) => {
                 tracing::info!(parent = %cx.parent.id(), child = %child.desired.id, ?reason, "deleting, to create it again");
@@ -312,6 +316,8 @@ impl Attempt {
                     Recreate::Refuse(change, blocker) => {
                         self.refuse(child, RefusalCause::Immutable { change, blocker }, cx)
                     }
+                    Recreate::RetainClaims(patch) => Next::RetainClaims(patch),
+                    Recreate::Wait => Next::Judge(Conclusion::Held, None),
                     Recreate::Delete(reason) => Next::Delete(reason),
                     Recreate::CheckCascade(reason) => Next::CheckCascade(reason),
                 }

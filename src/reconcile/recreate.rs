@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::request::{Context, DeleteReason, ErrorKind, RequestError, Response};
 use crate::manifest::ObjectId;
 use crate::plan::cascade::{self, Cascade, Deletion};
-use crate::plan::{self, Desired, ImmutableChange, Replacement};
+use crate::plan::{self, Desired, ImmutableChange, Orphaning, Replacement};
 
 const MAX_NAMED_OBJECTS: usize = 3;
 
@@ -56,6 +56,10 @@ impl RecreateBlocker {
 /// What to do about a change that the API server has refused for an immutable field.
 pub(super) enum Recreate {
     Refuse(ImmutableChange, RecreateBlocker),
+    /// Send this merge patch, and decide again.
+    RetainClaims(Value),
+    /// The object's next status will bring the parent back.
+    Wait,
     /// The delete takes nothing along.
     Delete(DeleteReason),
     /// Even if it is not annotated: the status must not advise a recreate that would be refused.
@@ -70,9 +74,11 @@ impl Recreate {
         match (plan::replicas_at_stake(desired, live, is_autoscaled), replacement) {
             _ if is_kept => Self::Refuse(change, RecreateBlocker::Kept),
             (Some(count), _) => Self::Refuse(change, RecreateBlocker::Replicas(count)),
-            (None, Replacement::KeepsPods) if desired.policy.recreate => {
-                Self::Delete(DeleteReason::Recreate { change, replacement })
-            }
+            (None, Replacement::KeepsPods) if desired.policy.recreate => match Orphaning::of(live) {
+                Orphaning::Retain(patch) => Self::RetainClaims(patch),
+                Orphaning::Wait => Self::Wait,
+                Orphaning::Safe => Self::Delete(DeleteReason::Recreate { change, replacement }),
+            },
             (None, Replacement::KeepsPods) => Self::Refuse(change, RecreateBlocker::NotAnnotated(replacement)),
             (None, _) => Self::CheckCascade(DeleteReason::Recreate { change, replacement }),
         }

@@ -122,6 +122,8 @@ pub(crate) enum PatchReason {
     Marks,
     /// Removes a field that excludes a desired one.
     ClearField,
+    /// Stops a StatefulSet from taking its claims along, before it is recreated.
+    RetainClaims,
     /// `protects` is set if the child is not kept itself, but deleting it would delete something that is.
     Release {
         protects: bool,

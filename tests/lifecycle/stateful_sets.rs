@@ -109,6 +109,24 @@ fn claims_grow_and_nothing_but_the_stateful_set_is_replaced() {
 }
 
 #[test]
+fn no_claim_is_lost_when_a_stateful_set_is_replaced_while_it_adopts_them() {
+    let scene = Scene::new("set-in-a-row");
+    scene.class(true);
+    let template = recreated(&scene.database()).replace("replicas: 2", "replicas: 20\n  podManagementPolicy: Parallel");
+    let parent = scene.installed(&template, size("2Gi"));
+    let storage = || Vec::from_iter((0..20).map(|ordinal| scene.storage(&format!("data-db-{ordinal}"))));
+    let before = (storage(), scene.pod_uids());
+    for next in ["1Gi", "2Gi", "1Gi", "2Gi"] {
+        let earlier = uid(&scene.find("StatefulSet", "db"));
+        parent.set(size(next));
+        let set = uid(&scene.find_where("StatefulSet", "db", |set| uid(set) != earlier));
+        scene.find_where(CLAIM, "data-db-0", |claim| claim["metadata"]["ownerReferences"][0]["uid"] == set);
+    }
+    parent.ready();
+    assert_eq!((storage(), scene.pod_uids()), before);
+}
+
+#[test]
 fn a_class_that_cannot_grow_stalls_the_parent_and_each_way_out_works() {
     let scene = Scene::new("set-fixed-class");
     scene.class(false);
@@ -223,6 +241,8 @@ fn a_kill_at_any_step_ends_the_same_and_claims_grow_with_the_parent_s_rights() {
     scene.hold("StatefulSet", "db", true);
     parent.set(size("2Gi"));
     scene.find_where("StatefulSet", "db", |set| is_terminating(set) && set["metadata"]["finalizers"] == json!([HOLD]));
+    let policy = &scene.find("StatefulSet", "db")["spec"]["persistentVolumeClaimRetentionPolicy"];
+    assert_eq!(policy["whenDeleted"], "Retain");
     drop(controller);
     scene.hold("StatefulSet", "db", false);
     scene.until_gone("StatefulSet", "db");

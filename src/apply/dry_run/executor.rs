@@ -165,7 +165,7 @@ impl<'a> DryRun<'a> {
                 let why = if protects { ", as it would take others along" } else { " in the cluster" };
                 self.note_removal(Effect::new(Action::Keep, live, format!("is no longer a child, and stays{why}")));
             }
-            PatchReason::ClearField | PatchReason::Marks => {}
+            PatchReason::ClearField | PatchReason::Marks | PatchReason::RetainClaims => {}
         }
         Ok(patched)
     }
