@@ -24,7 +24,7 @@ pub(crate) enum Goal {
 }
 
 enum Work {
-    Install(Install),
+    Install(Box<Install>),
     Observe(Observe),
     Uninstall(Box<Uninstall>),
     Aborted(RequestError),
@@ -40,8 +40,8 @@ pub(crate) struct Scheduler<'a> {
 impl<'a> Scheduler<'a> {
     pub fn new(parent: &'a Parent, state: &'a mut ParentState, requeue: &'a mut Requeue, goal: Goal) -> Self {
         let work = match goal {
-            Goal::Install { hold } => Work::Install(Install::new(hold, false)),
-            Goal::DryRun => Work::Install(Install::new(None, true)),
+            Goal::Install { hold } => Work::Install(Box::new(Install::new(hold, false))),
+            Goal::DryRun => Work::Install(Box::new(Install::new(None, true))),
             Goal::Observe { obstacle, judge } => Work::Observe(Observe::new(obstacle, judge)),
             Goal::Uninstall(policy) => Work::Uninstall(Box::new(Uninstall::new(parent, policy))),
         };
