@@ -1,11 +1,14 @@
-//! The commands that people use against a cluster: status, wait, install and diff.
+//! The commands that people use against a cluster.
 
 mod any_manifests;
 mod diff;
 mod health;
+mod history;
 mod install;
 mod offline;
 mod parents;
+mod rollout;
+mod uninstall;
 
 use std::fs::File;
 use std::io::Write;
@@ -15,7 +18,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::command::{Output, assert_contains, run};
+use crate::support::command::{Output, assert_contains, isolated, run};
 use crate::support::scene::Scene;
 use crate::support::world::{eventually, until};
 
@@ -27,6 +30,14 @@ fn command(scene: &Scene<'_>, line: &str) -> Command {
 /// Runs a command with the scene's namespace after `-n`.
 fn rollcall(scene: &Scene<'_>, line: &str, stdin: &str) -> Output {
     run(command(scene, line).args(["-n", &scene.name]), stdin)
+}
+
+/// Like [`rollcall`], on a terminal of 80 columns that util-linux's `script` provides. All output is in `stdout`.
+fn on_terminal(scene: &Scene<'_>, line: &str, typed: &str) -> Output {
+    let line = format!("stty cols 80 rows 40; exec '{}' {line} -n {}", env!("CARGO_BIN_EXE_rollcall"), scene.name);
+    let mut script = isolated(Path::new("script"), &["--quiet", "--return", "--command", &line, "/dev/null"]);
+    script.env("KUBECONFIG", scene.world.sandbox.kubeconfig());
+    run(script.envs([("TERM", "xterm"), ("NO_COLOR", "1"), ("SHELL", "/bin/sh")]), typed)
 }
 
 #[track_caller]

@@ -8,11 +8,26 @@ spec:
     - name: rollcall
       rules:
         - alert: RollcallParentStalled
-          expr: max by (kind, namespace, name) (rollcall_parent_stalled) == 1
+          expr: max by (kind, namespace, name) (rollcall_parent_stalled) == 1 unless on (kind, namespace, name) rollcall_parent_change_failed
           for: 5m
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} has failed, and waiting will not mend it."
+        - alert: RollcallDeadlineExceeded
+          expr: max by (kind, namespace, name) (rollcall_parent_change_failed{reason="DeadlineExceeded"}) == 1
+          labels: {severity: warning}
+          annotations:
+            summary: "A change to {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} was not Ready in time, and still runs."
+        - alert: RollcallParentRolledBack
+          expr: max by (kind, namespace, name) (rollcall_parent_change_failed{reason="RolledBack"}) == 1
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} went back from a failed change; `rollcall history` says why."
+        - alert: RollcallRolloutStopped
+          expr: max by (bundle) (rollcall_bundle_rollout{phase=~"Halted|RolledBack"}) == 1
+          labels: {severity: warning}
+          annotations:
+            summary: "The rollout of bundle {{ $labels.bundle }} has stopped; `rollcall rollout status` says why."
         - alert: RollcallParentNotReady
           expr: max by (kind, namespace, name) (rollcall_parent_ready + rollcall_parent_stalled) == 0
           for: 15m

@@ -16,6 +16,8 @@ pub(crate) const DEFAULT_CHANNEL: &str = "stable";
 pub(crate) const DEFAULT_HISTORY: i64 = 10;
 /// With the value "true" and `adopt`, the parent takes over the Helm release of its release name.
 pub(crate) const FROM_HELM_ANNOTATION: &str = "rollcall.dev/from-helm";
+/// Marks a parent that `install` has suspended, so that the next install resumes it if this one is interrupted.
+pub(crate) const PAUSED: &str = "rollcall.dev/paused-by-install";
 /// The fields of an own kind's spec that are not values.
 pub(crate) const RESERVED_FIELDS: [&str; 4] = ["version", "channel", "patches", "rollcall"];
 

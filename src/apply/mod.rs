@@ -9,7 +9,7 @@ pub(crate) mod values;
 use futures::StreamExt;
 
 use crate::reconcile::{LiveObjects, Now, Outcome, Request, Response, Scheduler};
-pub(crate) use dry_run::{Action, Effect, Preview, preview};
+pub(crate) use dry_run::{Action, Direction, Effect, Preview, preview, preview_uninstall};
 pub(crate) use kinds::{Kinds, ScopeChanged};
 pub(crate) use prepare::{prepare, prepare_hooks, prepare_stored};
 

@@ -90,8 +90,10 @@ pub(super) fn command_first(mut words: Vec<OsString>) -> Vec<OsString> {
             _ => break,
         };
     }
-    if let Some(leading) = words.get_mut(1..=command) {
-        leading.rotate_right(1);
+    // These belong to its subcommands.
+    let length = if words.get(command).is_some_and(|word| word == "rollout") { 2 } else { 1 };
+    if let Some(leading) = words.get_mut(1..command + length) {
+        leading.rotate_right(length);
     }
     words
 }

@@ -15,10 +15,17 @@ use crate::sandbox::{Options, Sandbox};
 
 static MANIFESTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/manifests");
 
+const PUBLISH: &str = "rollcall pack manifests/channels --api addons.example.org/v1alpha1/Guestbook \\
+    | kubectl apply --server-side -f -";
+
+/// Both parents, so that the canary is known to have been Ready.
+const ROLLED_OUT: &str = "rollcall wait addonbundle/guestbook --timeout 0 | grep '2 of 2'";
+
 /// Show the whole product on a local control plane, then exit
 ///
-/// Installs an example, breaks it, fixes it, upgrades it and deletes it. It
-/// needs neither Docker nor root, and does not touch your kubeconfig.
+/// Installs an example, breaks it, fixes it, upgrades it, stops a bad change at
+/// a canary, and deletes it. It needs neither Docker nor root, and does not
+/// touch your kubeconfig.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment, after_help = "Examples:\n  rollcall demo\n  rollcall demo --keep")]
 pub(super) struct Args {
@@ -50,9 +57,7 @@ async fn demonstrate(keep: bool) -> anyhow::Result<()> {
 
 async fn tour(shell: &Shell<'_>, keep: bool) -> anyhow::Result<()> {
     heading("A platform team publishes an addon, with a kind of its own")?;
-    shell
-        .show("rollcall pack manifests/channels --api addons.example.org/v1alpha1/Guestbook \\\n    | kubectl apply --server-side -f -")
-        .await?;
+    shell.show(PUBLISH).await?;
     shell.show("kubectl wait --for=condition=Ready --timeout=2m addonbundle/guestbook").await?;
 
     heading("A user installs it")?;
@@ -81,6 +86,8 @@ async fn tour(shell: &Shell<'_>, keep: bool) -> anyhow::Result<()> {
     shell.show(r#"kubectl patch guestbook shop --type=merge -p '{"spec": {"channel": "beta"}}'"#).await?;
     shell.wait_until_ready().await?;
 
+    stop_at_the_canary(shell).await?;
+
     if keep {
         output::note("\nIt all keeps running until Ctrl-C. To look around, run this in another shell:");
         output::note(&output::inert(&format!("export PATH={}:$PATH", shell_word(&shell.folder.path().join("bin")))));
@@ -92,6 +99,51 @@ async fn tour(shell: &Shell<'_>, keep: bool) -> anyhow::Result<()> {
     shell.show("kubectl get deployments,statefulsets,persistentvolumeclaims -o name").await?;
     output::note("\nThat is all. The control plane is being removed.");
     Ok(())
+}
+
+async fn stop_at_the_canary(shell: &Shell<'_>) -> anyhow::Result<()> {
+    const TEMPLATE: &str = "manifests/channels/packages/guestbook/0.2.0/web.yaml.tera";
+    heading("The team adds a canary, which gets each change first")?;
+    shell.show("kubectl create namespace staging").await?;
+    shell
+        .show(
+            "kubectl apply -f - <<END
+apiVersion: addons.example.org/v1alpha1
+kind: Guestbook
+metadata: {name: trial, namespace: staging, labels: {tier: canary}}
+spec: {channel: beta, replicas: 1}
+END",
+        )
+        .await?;
+    shell
+        .show(
+            "kubectl patch addonbundle guestbook --type=merge -p '
+spec:
+  rollout:
+    stages:
+      - {name: canary, selector: {matchLabels: {tier: canary}}}
+      - {name: rest}
+    deadline: 5s
+    onFailure: Rollback'",
+        )
+        .await?;
+    shell.until(ROLLED_OUT).await?;
+
+    heading("It publishes a bad image. The change stops at the canary, which goes back")?;
+    shell.show(&format!("sed -i.good 's/guestbook:.*/guestbook:does-not-exist/' \\\n    {TEMPLATE}")).await?;
+    // Left where it is, the copy would be a file of the package.
+    let folder = shell.folder.path();
+    std::fs::rename(folder.join(format!("{TEMPLATE}.good")), folder.join("web.good"))?;
+    shell.show(PUBLISH).await?;
+    shell.until("rollcall rollout status guestbook | grep RolledBack").await?;
+    shell.show_expecting(1, "rollcall rollout status guestbook").await?;
+    shell.until("kubectl get guestbook trial -n staging -o jsonpath='{.status.healthy}' | grep true").await?;
+    shell.show("kubectl get guestbooks -A").await?;
+
+    heading("It publishes the good one again")?;
+    std::fs::rename(folder.join("web.good"), folder.join(TEMPLATE))?;
+    shell.show(PUBLISH).await?;
+    shell.show("rollcall wait addonbundle/guestbook").await
 }
 
 fn heading(text: &str) -> std::io::Result<()> {

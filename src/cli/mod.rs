@@ -7,16 +7,25 @@ mod controller;
 mod crds;
 mod demo;
 mod diff;
+mod fetch;
 mod health;
+mod history;
 mod input;
 mod install;
 mod observe;
 mod output;
 mod proposal;
 mod push;
+mod resume;
+mod retry;
+mod rollback;
+mod rollout;
 mod sandbox;
 mod show;
 mod status;
+mod suspend;
+mod target;
+mod uninstall;
 mod wait;
 
 use std::process::ExitCode;
@@ -37,6 +46,7 @@ Examples:
   rollcall new shop                   Start a package
   rollcall install shop --name shop   Install it, and wait until it is ready
   rollcall status -A                  Every install, and what is wrong with it
+  rollcall rollback shop              Go back to the last render that was Ready
   helm get manifest shop | rollcall wait -f -
 
 Exit status:
@@ -52,6 +62,14 @@ enum Command {
     Diff(diff::Args),
     Status(status::Args),
     Wait(wait::Args),
+    History(history::Args),
+    Rollback(rollback::Args),
+    Retry(retry::Args),
+    Suspend(suspend::Args),
+    Resume(resume::Args),
+    Uninstall(uninstall::Args),
+    Rollout(rollout::Args),
+    Fetch(fetch::Args),
     Health(health::Args),
     #[command(flatten)]
     Author(author::Command),
@@ -90,6 +108,14 @@ async fn run(command: Command) -> anyhow::Result<Outcome> {
         Command::Diff(args) => diff::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Wait(args) => wait::run(args).await,
+        Command::History(args) => history::run(args).await,
+        Command::Rollback(args) => rollback::run(args).await,
+        Command::Retry(args) => retry::run(args).await,
+        Command::Suspend(args) => suspend::run(args).await,
+        Command::Resume(args) => resume::run(args).await,
+        Command::Uninstall(args) => uninstall::run(args).await,
+        Command::Rollout(args) => rollout::run(args).await,
+        Command::Fetch(args) => fetch::run(args).await,
         Command::Completions(args) => completions::run(args).await,
         Command::Push(args) => push::run(args).await,
     }
@@ -110,7 +136,7 @@ pub fn main() -> ExitCode {
         Ok(Outcome::Success) => ExitCode::SUCCESS,
         Ok(Outcome::Failure) => ExitCode::from(1),
         Err(error) => {
-            output::note(&format!("{} {}", output::paint(output::BAD, "error:"), output::inert(&format!("{error:#}"))));
+            output::error(&error);
             ExitCode::from(2)
         }
     }

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
+use super::Outcome;
+
 pub(super) const GOOD: Style = AnsiColor::Green.on_default();
 pub(super) const CAUTION: Style = AnsiColor::Yellow.on_default();
 pub(super) const BAD: Style = AnsiColor::Red.on_default();
@@ -40,6 +42,16 @@ pub(super) fn note(line: &str) {
 
 pub(super) fn warn(text: &str) {
     note(&format!("{} {}", paint(CAUTION, "warning:"), inert(text)));
+}
+
+pub(super) fn error(error: &anyhow::Error) {
+    note(&format!("{} {}", paint(BAD, "error:"), inert(&format!("{error:#}"))));
+}
+
+/// Says why a command that could do its work ends with 1.
+pub(super) fn fail(why: &str) -> Outcome {
+    note(&format!("{} {}", paint(BAD, "✗"), inert(why)));
+    Outcome::Failure
 }
 
 /// Text from a file or a cluster, with control characters escaped so that a terminal does not act on them.

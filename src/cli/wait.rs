@@ -7,10 +7,14 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::connection::Connection;
-use super::observe::{Detail, Node, Observer, Selection, Subject};
+use super::observe::{Detail, Node, Observer, Revision, Selection, Subject};
 use super::show::{self, Progress, count, span};
+use super::target::CONTROLLER_TIMEOUT;
 use super::{Outcome, output};
+use crate::api::history::describe_package;
+use crate::api::{BUNDLE, GROUP};
 use crate::health::Health;
+use crate::manifest::GroupKind;
 
 /// How long past the timeout the final read may take.
 const FINAL_READ_TIMEOUT: Duration = Duration::from_secs(25);
@@ -39,6 +43,9 @@ pub(super) struct Args {
     timeout: Timeout,
     #[command(flatten)]
     healthy_for: HealthyFor,
+    /// Parents and bundles must be ready on this commit or digest
+    #[arg(long, value_name = "REVISION")]
+    revision: Option<Revision>,
     /// Leave out objects that you may not read, with a warning
     #[arg(long)]
     skip_forbidden: bool,
@@ -49,6 +56,7 @@ pub(super) struct Args {
 const EXAMPLES: &str = "\
 Examples:
   rollcall wait ar/shop -n shop --timeout 10m
+  rollcall wait ab/shop --revision $(git rev-parse HEAD)
   rollcall wait deploy/web job/migrate --healthy-for 30s
   kubectl apply -f app/ && rollcall wait -f app/
   helm get manifest shop -n shop | rollcall wait -n shop -f -";
@@ -75,7 +83,38 @@ impl HealthyFor {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+/// The flags of a command that changes a parent, and then waits for it.
+#[derive(clap::Args)]
+pub(super) struct Waiting {
+    #[command(flatten)]
+    timeout: Timeout,
+    #[command(flatten)]
+    healthy_for: HealthyFor,
+    /// Do not wait for the parent to be ready
+    #[arg(long, display_order = 101, conflicts_with = "healthy_for")]
+    no_wait: bool,
+}
+
+impl Waiting {
+    /// A wait whose time runs from now. None with --no-wait.
+    pub fn start(&self) -> anyhow::Result<Option<Wait>> {
+        let wait = Wait {
+            started: Instant::now(),
+            timeout: self.timeout.timeout,
+            healthy_for: self.healthy_for.within(self.timeout)?,
+            skip_forbidden: false,
+            controller_timeout: Some(CONTROLLER_TIMEOUT),
+        };
+        Ok((!self.no_wait).then_some(wait))
+    }
+}
+
+/// What to say, after its name, of a parent that has `rollbackTo`.
+pub(super) fn held_at(number: i64) -> String {
+    format!("is held at render {number}, until `rollcall install` or `rollcall rollback --clear`")
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     let parsed = if text == "0" { Ok(SignedDuration::ZERO) } else { text.parse() };
     let time = parsed.ok().and_then(|time| Duration::try_from(time).ok());
@@ -86,10 +125,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     const WHICH: &str = "name what to wait for, as KIND/NAME or with -f FILE";
     ensure!(!args.selection.objects.is_empty() || !args.selection.files.is_empty(), WHICH);
     let healthy_for = args.healthy_for.within(args.timeout)?;
-    let (client, subject @ Subject::Named(_), catalog) = args.selection.resolve(&args.connection).await? else {
-        bail!(WHICH);
-    };
-    let observer = Observer::new(client, subject, catalog, Detail::Causes);
+    let (client, subject, catalog) = args.selection.resolve(&args.connection).await?;
+    let Subject::Named(addresses) = &subject else { bail!(WHICH) };
+    let may_have_revision = |kind: &GroupKind| kind.is(GROUP, BUNDLE) || catalog.is_parent(kind) != Some(false);
+    ensure!(
+        args.revision.is_none() || addresses.iter().any(|address| may_have_revision(&address.id.kind)),
+        "only parents and bundles have a revision; name one, or leave out --revision"
+    );
+    let observer = Observer::new(client, subject, catalog, Detail::Causes).at_revision(args.revision);
     Wait {
         started: Instant::now(),
         timeout: args.timeout.timeout,
@@ -236,10 +279,15 @@ impl Wait {
                 for skipped in nodes.iter().filter(|node| node.forbidden) {
                     output::warn(&format!("you may not read {}, so it was left out", skipped.id()));
                 }
+                for node in nodes.iter().filter(|node| node.parent.is_some() && !node.message.is_empty()) {
+                    output::warn(&format!("{}: {}", node.id(), node.message));
+                }
                 let (what, verb) = those(Node::is_current);
                 let detail = match nodes {
-                    [Node { parent: Some(parent), .. }] if !parent.version.is_empty() => {
-                        format!(" on version {}", output::inert(&parent.version))
+                    [Node { parent: Some(parent), source_revision, .. }] => {
+                        let package = output::inert(&describe_package(&parent.version, source_revision));
+                        let on = if parent.version.is_empty() { " " } else { " on " };
+                        if package.is_empty() { package } else { format!("{on}{package}") }
                     }
                     [Node { parents: Some(counts), .. }] => {
                         format!(", as are {} of {} parents", counts.ready, counts.total)

@@ -183,6 +183,10 @@ fn judge(rollout: Rollout<'_>, member: &Member, stage: usize) -> (Standing, Opti
     let position = rollout.position_of(member);
     let taken = position.filter(|it| is_on_change(rollout, member) && it.retries == status.retries);
     let counts = position.is_some_and(|it| it.was_ready) || (taken.is_none() && member.was_ready);
+    // Were it merely paused, taking a canary back by hand would send the change on to all the others.
+    if counts && taken.is_some_and(|it| member.rejected.as_deref() == Some(&it.revision)) {
+        return (Standing::Failed, None);
+    }
     let (Some(position), Some(report)) = (taken.filter(|_| rollout.admits(member)), member.report) else {
         return (if counts && !member.is_paused { Standing::Pending } else { Standing::Exempt }, None);
     };
@@ -236,6 +240,8 @@ fn note_failures(
     if status.failed.len() > allowed {
         let count = failed.len().max(status.failed.len());
         let mut lines = vec![format!("{} failed by stage {}", parents(count), status.stage)];
+        let cause =
+            |it: &Member| if it.rejected.is_some() { "taken back with rollbackTo".to_owned() } else { cause(it) };
         lines.extend(failed.iter().take(MAX_EXPLAINED).map(|member| format!("{}: {}", member.name(), cause(member))));
         (status.phase, status.message) = (RolloutPhase::Halted, lines.join("\n"));
     }

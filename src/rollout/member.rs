@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::history::RolloutPosition;
-use crate::api::parent::ParentSpec;
+use crate::api::parent::{PAUSED, ParentSpec};
 use crate::api::rollout::Offers;
 use crate::api::{ConditionStatus, Status};
 use crate::manifest::{Object, ObjectId};
@@ -24,6 +24,8 @@ pub(crate) struct Member {
     pub(super) choice: String,
     /// It is suspended, held by `rollbackTo`, or being deleted, so it will not take a change.
     pub(super) is_paused: bool,
+    /// The package of its newest render, if `rollbackTo` has taken it back to another package.
+    pub(super) rejected: Option<Box<str>>,
     /// Whether its status says Ready, if only of an earlier generation.
     pub(super) was_ready: bool,
     /// None until its present generation has a status.
@@ -45,14 +47,20 @@ impl Member {
         // Every parent has this one, and a fleet's cache is smaller without it.
         labels.retain(|key, _| !key.starts_with("applyset.kubernetes.io/"));
         let ready = status.ready().filter(|_| Some(status.observed_generation) == parent.generation());
+        // `install` is about to resume it and end its rollback. A canary must be waited for, and not passed over.
+        let is_installing = spec.settings.suspend && parent.annotation(PAUSED).is_some();
+        let is_stopped = (spec.settings.suspend || spec.settings.rollback_to.is_some()) && !is_installing;
+        let held = spec.settings.rollback_to.and_then(|number| status.history.iter().find(|it| it.number == number));
+        let left = status.history.first().filter(|newest| held.is_some_and(|held| held.revision != newest.revision));
         Self {
             key: parent.id().encode().into(),
             position: status.rollout.clone(),
             labels: if labels.is_empty() { BTreeMap::new() } else { labels },
             choice: Offers::key_of(&spec.choice),
-            is_paused: spec.settings.suspend || spec.settings.rollback_to.is_some() || parent.is_terminating(),
+            is_paused: is_stopped || parent.is_terminating(),
+            rejected: left.map(|newest| newest.revision.as_str().into()),
             was_ready: status.healthy,
-            report: ready.map(|ready| Report {
+            report: ready.filter(|_| !is_installing).map(|ready| Report {
                 generation: status.observed_generation,
                 ready: ready.status,
                 since: ready.last_transition_time.unwrap_or_default(),

@@ -57,7 +57,10 @@ fn an_upgrade_keeps_values_and_never_shows_the_new_package_the_old_ones() {
         0,
         &["AddonBundle cli-upgrade configured"],
     );
-    assert_eq!(spec(&scene, &releases), json!({"bundle": scene.name, "values": {"text": "one", "database": true}}));
+    assert_eq!(
+        spec(&scene, &releases),
+        json!({"bundle": scene.name, "history": 10, "values": {"text": "one", "database": true}})
+    );
     assert_eq!(scene.find("ConfigMap", "db")["metadata"]["uid"], database);
     assert_eq!(scene.get("ConfigMap", "old"), None);
 
@@ -65,8 +68,9 @@ fn an_upgrade_keeps_values_and_never_shows_the_new_package_the_old_ones() {
     let paused =
         json!({"metadata": {"annotations": {"rollcall.dev/paused-by-install": "true"}}, "spec": {"suspend": true}});
     scene.world.request("PATCH", &format!("{releases}/{}", scene.name), &paused).unwrap();
+    assert_ends(&rollcall(&scene, "resume cli-upgrade", ""), 2, &["run that install again, or give --force"]);
     assert_ends(&install(&scene, &new, "--reset-values --set text=two"), 0, &["is ready"]);
-    assert_eq!(spec(&scene, &releases), json!({"bundle": scene.name, "values": {"text": "two"}}));
+    assert_eq!(spec(&scene, &releases), json!({"bundle": scene.name, "history": 10, "values": {"text": "two"}}));
 
     assert_ends(&install(&scene, &new, "--reset-values"), 2, &["a.yaml.tera:"]);
     assert_eq!(spec(&scene, &releases)["values"]["text"], "two");
@@ -90,7 +94,10 @@ fn a_bundle_with_its_own_kind_is_installed_through_it() {
     let files = [("a.yaml.tera", &*config_map("a", "{{ values.a }}"))];
     assert_ends(&install(&scene, &files, "--api cli.test/v1/Shop --set a=one"), 0, &["Shop cli-own/cli-own is ready"]);
     assert_ends(&install(&scene, &files, "--set a=two"), 0, &["AddonBundle cli-own unchanged"]);
-    assert_eq!(spec(&scene, "/apis/cli.test/v1/namespaces/cli-own/shops"), json!({"a": "two"}));
+    assert_eq!(
+        spec(&scene, "/apis/cli.test/v1/namespaces/cli-own/shops"),
+        json!({"a": "two", "rollcall": {"history": 10}})
+    );
     assert_eq!(super::json(&rollcall(&scene, "status shops.cli.test/cli-own -o json", ""))[0]["bundle"], "cli-own");
 
     let changed = "{apiVersion: cli.test/v1, kind: Shop, metadata: {name: cli-own}, spec: {a: three}}";
@@ -107,7 +114,10 @@ fn a_value_that_arrives_with_its_schema_reaches_the_children() {
     };
     install_with("a: {type: string}", "{{ values.a }}", "--api grows.test/v1/Shop --set a=one");
     install_with("a: {type: string}, b: {type: string, default: unset}", "{{ values.b }}", "--set b=two");
-    assert_eq!(spec(&scene, "/apis/grows.test/v1/namespaces/cli-grows/shops"), json!({"a": "one", "b": "two"}));
+    assert_eq!(
+        spec(&scene, "/apis/grows.test/v1/namespaces/cli-grows/shops"),
+        json!({"a": "one", "b": "two", "rollcall": {"history": 10}})
+    );
     assert_eq!(scene.find("ConfigMap", "a")["data"]["value"], "two");
 }
 

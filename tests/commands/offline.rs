@@ -17,6 +17,9 @@ fn every_help_fits_80_columns_and_every_command_is_documented() {
         assert_contains(include_str!("../../docs/commands.md"), &format!("`{name}`"));
         helps.push(run(&mut rollcall(&[name, "--help"]), "").success());
     }
+    for name in ["status", "approve", "retry", "abort"] {
+        helps.push(run(&mut rollcall(&["rollout", name, "--help"]), "").success());
+    }
     let long: Vec<&str> = helps.iter().flat_map(|help| help.lines()).filter(|line| line.chars().count() > 80).collect();
     assert_eq!(long, [""; 0]);
 }
@@ -49,6 +52,10 @@ fn mistakes_are_named_before_a_cluster_is_missed() {
         (&["wait", "ar/shop/web"], "", "write KIND/NAME"),
         (&["wait", "--timeout", "1m"], "", "name what to wait for"),
         (&["wait", "ar/shop", "--timeout", "30"], "", "such as 90s"),
+        (&["wait", "ar/shop", "--revision", "main"], "", "at least 7 digits"),
+        (&["history", "ar/shop/web"], "", "write NAME or KIND/NAME"),
+        (&["diff", "--name", "shop", "--to", "1", "--set", "a=1"], "", "cannot be used with"),
+        (&["install", package, "--name", "shop", "--atomic", "--history", "1"], "", "at least 2"),
         (&["status", "ar/shop"], "", "no cluster"),
         (&["install", package, "--name", "Shop"], "", "cannot name a parent"),
         (&["install", package, "--name", "shop", "--set", "replicas=many"], "", "replicas"),

@@ -28,16 +28,20 @@ fn the_example_passes_lint_and_its_own_tests() {
 }
 
 #[test]
-fn the_demo_shows_ready_a_cause_and_an_upgrade() {
+fn the_demo_shows_ready_a_cause_an_upgrade_and_a_canary() {
     let shown = run(&mut rollcall(&["demo"]), "").success();
     for part in [
         "True    Current   6/6       0.1.0",
         "apps/v1, Kind=Deployment/default/shop-web:",
         "ImagePullBackOff",
         "7/7       0.2.0",
+        "in bundle guestbook: RolledBack",
+        "staging/trial: Deployment staging/trial-web: ",
+        "not reached",
     ] {
         assert_contains(&shown, part);
     }
+    assert_contains(shown.split_once("staging/trial: ").unwrap().1, "cannot be pulled");
     assert!(shown.ends_with("-o name\npersistentvolumeclaim/shop-data\n"), "{shown}");
 }
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{ROOT, kubeconfig_of, read};
+use crate::sources::servers::git;
 use crate::support::command::{assert_contains, rollcall, run};
 use crate::support::parent::Parent;
 use crate::support::scene::{API, Scene, config_map, deployment};
@@ -68,6 +69,7 @@ fn deploy_serves_a_cluster() {
     parent.ready();
 
     metrics_follow_the_parent(&scene, &controller, &parent);
+    every_metric_is_documented_and_a_failed_change_has_its_own(&world, &controller);
     people_get_only_the_roles_that_they_are_given(&scene);
 
     controller.signal("TERM");
@@ -102,14 +104,6 @@ fn metrics_follow_the_parent(scene: &Scene<'_>, controller: &Controller, parent:
     shows(r#"rollcall_requests_total{verb="apply",code="201"} 3"#);
     shows("rollcall_leader 1");
 
-    let (text, documents) =
-        (controller.http("/metrics").1, read("deploy/monitoring/alerts.yaml") + &read("docs/operations.md"));
-    let words = documents.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words.filter(|word| word.starts_with("rollcall_")).for_each(|name| assert_contains(&text, &format!("\n{name}")));
-    text.lines()
-        .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
-        .for_each(|name| assert_contains(&documents, name));
-
     parent.set(json!({"values": {"tag": "does-not-exist"}}));
     parent.says("ManifestsNotReady", "ImagePullBackOff");
     shows(&format!("rollcall_parent_ready{labels} 0"));
@@ -119,6 +113,54 @@ fn metrics_follow_the_parent(scene: &Scene<'_>, controller: &Controller, parent:
     shows(r#"rollcall_bundle_ready{bundle="shop"} 0"#);
     parent.delete();
     until("the parent's series to go", || !controller.http("/metrics").1.contains(labels));
+}
+
+fn every_metric_is_documented_and_a_failed_change_has_its_own(world: &World, controller: &Controller) {
+    let (scene, root) = (Scene::within(world, "staged"), tempfile::tempdir().unwrap());
+    let repository = root.path().join("staged");
+    std::fs::create_dir(&repository).unwrap();
+    let push = |image: &str| {
+        std::fs::write(repository.join("web.yaml.tera"), deployment("{{ parent.name }}", "1", image)).unwrap();
+        git::commit(&repository);
+    };
+    push("nginx");
+    let source = json!({"git": {"url": format!("{}/staged", git::daemon(root.path()))}});
+    let (tenants, rollout) = (json!({"namespaces": ["staged"]}), json!({"stages": [{"name": "all"}]}));
+    scene.bundle_with("staged", json!({"source": source, "interval": "1s", "tenants": tenants, "rollout": rollout}));
+    let parents = [("held", "Hold"), ("back", "Rollback")].map(|(name, on_failure)| {
+        let parent = scene.release_named(name, json!({"history": 2, "onFailure": on_failure}));
+        parent.ready();
+        parent.set(json!({"deadline": "2s"}));
+        parent.ready();
+        parent
+    });
+    push("nginx:does-not-exist");
+
+    let alerts = read("deploy/monitoring/alerts.yaml");
+    for (metric, labels, selector) in [
+        (
+            "parent_change_failed",
+            r#"kind="AddonRelease",namespace="staged",name="held",bundle="staged",reason="DeadlineExceeded""#,
+            r#"reason="DeadlineExceeded""#,
+        ),
+        (
+            "parent_change_failed",
+            r#"kind="AddonRelease",namespace="staged",name="back",bundle="staged",reason="RolledBack""#,
+            r#"reason="RolledBack""#,
+        ),
+        ("bundle_rollout", r#"bundle="staged",phase="Halted""#, r#"phase=~"Halted|RolledBack""#),
+    ] {
+        let line = format!("rollcall_{metric}{{{labels}}} 1");
+        until(&line, || controller.http("/metrics").1.lines().any(|shown| shown == line));
+        assert_contains(&alerts, &format!("rollcall_{metric}{{{selector}}}"));
+    }
+    let (text, documents) = (controller.http("/metrics").1, alerts + &read("docs/operations.md"));
+    let words = documents.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter(|word| word.starts_with("rollcall_")).for_each(|name| assert_contains(&text, &format!("\n{name}")));
+    text.lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
+        .for_each(|name| assert_contains(&documents, name));
+    drop(parents);
 }
 
 fn people_get_only_the_roles_that_they_are_given(scene: &Scene<'_>) {

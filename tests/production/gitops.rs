@@ -146,16 +146,73 @@ fn eventful_life(name: &str) -> (Vec<Value>, Vec<Value>) {
 fn block(page: &str, key: &str) -> String {
     let text = read(page);
     let lines = text.split_once(&format!("{key}\n")).unwrap().1.lines();
-    Vec::from_iter(lines.take_while(|line| !line.starts_with("```"))).join("\n")
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let depth = indent(lines.clone().next().unwrap());
+    Vec::from_iter(lines.take_while(|line| line.is_empty() || indent(line) >= depth)).join("\n")
+}
+
+/// What the page's `healthCheckExprs` make of a bundle.
+fn flux_gate(bundle: &Value) -> Health {
+    let [current, failed] = ["current: >-", "failed: >-"].map(|key| block("docs/flux.md", key));
+    let rule =
+        json!({"apiVersion": "rollcall.dev/v1alpha1", "kind": "AddonBundle", "current": current, "failed": failed});
+    let judge = Judge::with_rules(vec![serde_json::from_value(rule).unwrap()]);
+    judge.judge(bundle, &Context::at(jiff::Timestamp::now())).health
 }
 
 #[test]
 fn the_flux_gate_opens_only_once_the_bundle_is_rolled_out() {
-    let rule = json!({"apiVersion": "rollcall.dev/v1alpha1", "kind": "AddonBundle", "current": block("docs/flux.md", "current: >-")});
-    let judge = Judge::with_rules(vec![serde_json::from_value(rule).unwrap()]);
     let (_, bundles) = eventful_life("flux-gate");
-    let open = |bundle: &Value| judge.judge(bundle, &Context::at(jiff::Timestamp::now())).health == Health::Current;
-    assert_eq!(bundles.iter().position(open), Some(bundles.len() - 1));
+    assert_eq!(bundles.iter().position(|bundle| flux_gate(bundle) == Health::Current), Some(bundles.len() - 1));
+}
+
+/// The conventions by which Flux judges a custom resource that it has no expression for.
+fn kstatus(object: &Value) -> Health {
+    let is = |type_, status| condition(object, type_)["status"] == status;
+    match () {
+        () if object["status"]["observedGeneration"] != object["metadata"]["generation"] => Health::InProgress,
+        () if is("Reconciling", "True") => Health::InProgress,
+        () if is("Stalled", "True") => Health::Failed,
+        () if is("Ready", "True") => Health::Current,
+        () => Health::InProgress,
+    }
+}
+
+/// Parents and their bundle as a bad change waits for its stage, fails and is taken back, each with its right health.
+fn failed_change(name: &str) -> Vec<(Value, Health)> {
+    let scene = Scene::new(name);
+    let publish = |image| scene.bundle(&[("web.yaml.tera", &deployment("{{ parent.name }}", "1", image))]);
+    let patch = |patch| scene.world.request("PATCH", &format!("{API}/addonbundles/{name}"), &patch).unwrap();
+    publish("nginx");
+    patch(json!({"spec": {"rollout": {"stages": [{"name": "all", "approval": true}]}}}));
+    let [held, back] = [("held", "Hold"), ("back", "Rollback")].map(|(name, on_failure)| {
+        let parent = scene.release_named(name, json!({"history": 2, "onFailure": on_failure}));
+        parent.ready();
+        parent.set(json!({"deadline": "2s"}));
+        parent.ready();
+        parent
+    });
+    let mut states = vec![(scene.bundle_reason("RolledOut", "RolledOut"), Health::Current)];
+    publish("nginx:does-not-exist");
+    states.push((scene.bundle_reason("RolledOut", "AwaitingApproval"), Health::InProgress));
+    states.push((held.now(), Health::Current));
+    run(&mut scene.world.rollcall(&["rollout", "approve", name]), "").success();
+    for (parent, reason) in [(&held, "DeadlineExceeded"), (&back, "RolledBack")] {
+        parent.says(reason, "");
+        states.push((parent.now(), Health::Failed));
+    }
+    states.push((scene.bundle_reason("RolledOut", "Halted"), Health::Failed));
+    patch(json!({"metadata": {"annotations": {"rollcall.dev/abort": "1"}}}));
+    states.push((scene.bundle_reason("RolledOut", "RolledBack"), Health::Failed));
+    states
+}
+
+#[test]
+fn flux_sees_a_failed_change_as_failed_and_a_waiting_stage_as_in_progress() {
+    for (object, expected) in failed_change("flux-stages") {
+        assert_eq!(kstatus(&object), expected, "{object:#}");
+        assert!(object["kind"] != "AddonBundle" || flux_gate(&object) == expected, "{object:#}");
+    }
 }
 
 fn lua(value: &Value) -> String {
@@ -173,24 +230,40 @@ fn lua(value: &Value) -> String {
     }
 }
 
+/// What the page's script says, as `HEALTH:MESSAGE`.
+fn argo_cd(object: &Value) -> String {
+    let script = block("docs/argo-cd.md", "health.lua: |");
+    // Argo CD leaves out Lua's libraries.
+    let program = format!(
+        "obj = {}\nstring, table, math = nil\nlocal h = (function()\n{script}\nend)()\nio.write(h.status, ':', h.message)",
+        lua(object)
+    );
+    run(Command::new("lua5.1").arg("-"), &program).success()
+}
+
+#[test]
+#[ignore = "needs Debian's lua5.1"]
+fn argo_cd_sees_a_failed_change_as_degraded_and_a_waiting_stage_as_progressing() {
+    for (object, health) in failed_change("argo-stages") {
+        let (verdict, message) = (argo_cd(&object), condition(&object, "Stalled")["message"].as_str());
+        let expected = match health {
+            Health::Current => "Healthy:".to_owned(),
+            Health::Failed => format!("Degraded:{}", message.unwrap()),
+            _ => "Progressing:stage all waits for".to_owned(),
+        };
+        assert!(verdict.starts_with(&expected), "{verdict}\n{object:#}");
+    }
+}
+
 #[test]
 #[ignore = "needs Debian's lua5.1"]
 fn the_argo_cd_script_follows_real_statuses() {
-    let script = block("docs/argo-cd.md", "health.lua: |");
     let (parents, bundles) = eventful_life("argo-health");
     for (states, expected) in [
         (parents, &["Progressing", "Degraded", "Progressing", "Healthy", "Progressing"][..]),
         (bundles, &["Progressing", "Degraded", "Progressing", "Healthy"]),
     ] {
-        let judge = |state: &Value| {
-            // Argo CD leaves out Lua's libraries.
-            let program = format!(
-                "obj = {}\nstring, table, math = nil\nlocal h = (function()\n{script}\nend)()\nio.write(h.status, ':', h.message)",
-                lua(state)
-            );
-            run(Command::new("lua5.1").arg("-"), &program).success()
-        };
-        let verdicts = Vec::from_iter(states.iter().map(judge));
+        let verdicts = Vec::from_iter(states.iter().map(argo_cd));
         let mut healths = Vec::from_iter(verdicts.iter().map(|verdict| verdict.split_once(':').unwrap().0));
         healths.dedup();
         assert_eq!(healths, expected, "{verdicts:#?}");

@@ -68,8 +68,13 @@ impl<'a> DryRun<'a> {
             for namespace in if resource.namespaced { &inventory.namespaces } else { &everywhere } {
                 let listed = reads::list_children(reader, parent, resource, namespace).await;
                 let listed = listed.map_err(|error| Error::Kind(kind.clone(), error.to_string()))?;
-                let ours = listed.into_iter().filter(|live| parent.owns(live));
-                notes.children.extend(ours.map(|live| (live.id(), Arc::new(live))));
+                for mut live in listed.into_iter().filter(|live| parent.owns(live)) {
+                    // An uninstall would wait for a child that is on its way out, and never get to the rest.
+                    if parent.object.is_terminating() {
+                        live.map_at(&["metadata"]).remove("deletionTimestamp");
+                    }
+                    notes.children.insert(live.id(), Arc::new(live));
+                }
             }
         }
         Ok(Self { reader, writer: writer.dry_run(), discovery, parent, kinds, notes: Mutex::new(notes) })
@@ -160,6 +165,10 @@ impl<'a> DryRun<'a> {
                     "a field that is in the way is cleared first; the rest is not checked".to_owned();
                 notes.unchecked.insert(live.id(), answer.clone());
                 return Ok(answer);
+            }
+            PatchReason::Release { protects } if self.parent.object.is_terminating() => {
+                let why = if protects { "deleting it would take others along" } else { "" };
+                self.note_removal(Effect::new(Action::Keep, live, why));
             }
             PatchReason::Release { protects } => {
                 let why = if protects { ", as it would take others along" } else { " in the cluster" };

@@ -5,16 +5,17 @@ mod executor;
 use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Kinds, now, run};
+use crate::api::FINALIZER;
 use crate::cluster::{Cluster, Discovery};
 use crate::manifest::{GroupKind, Object, ObjectId};
 use crate::plan::Desired;
 use crate::plan::hook::HookPhases;
 use crate::reconcile::{
-    ErrorKind, Goal, HealthRules, HookProgress, HookRun, Outcome, Parent, ParentState, RefusalCause, RenderInputs,
-    Requeue, Scheduler,
+    ErrorKind, Goal, HealthRules, HookProgress, HookRun, LiveObjects, Outcome, Parent, ParentState, RefusalCause,
+    RenderInputs, Requeue, Scheduler,
 };
 use crate::status::Child;
 use executor::{DryRun, overlay};
@@ -66,6 +67,13 @@ pub(crate) enum Error {
     Changed,
 }
 
+pub(crate) enum Direction {
+    /// To a new render, which has these hooks.
+    Forward { hooks: HashSet<ObjectId> },
+    /// To a render from the history.
+    Back,
+}
+
 /// What a reconcile of `parent` would do. `reader` has the user's rights, and `writer` the parent's if it can.
 pub(crate) async fn preview(
     reader: &Cluster,
@@ -73,14 +81,19 @@ pub(crate) async fn preview(
     discovery: &Discovery,
     parent: &Parent,
     desired: Vec<Desired>,
-    hooks: HashSet<ObjectId>,
+    direction: Direction,
 ) -> Result<Preview, Error> {
     let (mut state, mut requeue) = (ParentState::new(parent), Requeue::default());
     state.begin(parent, now());
-    state.set_render(parent, RenderInputs::new("", &(), false), desired.clone(), HealthRules::default());
-    // No hook is tried, but what they have left must not look like former children.
-    let finished = HookRun { id: String::new(), is_upgrade: true, progress: HookProgress::finished() };
-    state.set_hooks(finished, HookPhases::around_apply(true), Vec::new(), hooks);
+    let inputs = RenderInputs::new("", &(), false).with_rollback(matches!(direction, Direction::Back));
+    state.set_render(parent, inputs, desired, HealthRules::default());
+    // Going back leaves some out.
+    let desired = Vec::from_iter(state.desired().cloned());
+    if let Direction::Forward { hooks } = direction {
+        // No hook is tried, but what they have left must not look like former children.
+        let finished = HookRun { id: String::new(), is_upgrade: true, progress: HookProgress::finished() };
+        state.set_hooks(finished, HookPhases::around_apply(true), Vec::new(), hooks);
+    }
     state.distrust_cache();
     let kinds = Kinds::resolve(discovery, parent, &Vec::from_iter(&desired), state.inventory(), &[]).await;
     let executor = DryRun::new(reader, writer, discovery, parent, kinds.map_err(|_| Error::Changed)?).await?;
@@ -117,6 +130,28 @@ pub(crate) async fn preview(
     let desired = desired.len() + claims.len();
     effects.extend(claims.into_iter().chain(executor.into_removals()?));
     Ok(Preview { effects, desired })
+}
+
+/// What deleting `parent` would do to each child, in order. It only reads, and leaves delete hooks out.
+pub(crate) async fn preview_uninstall(
+    reader: &Cluster,
+    discovery: &Discovery,
+    parent: &Parent,
+) -> Result<Vec<Effect>, Error> {
+    let mut object = parent.object.clone();
+    object.set_meta("deletionTimestamp", &now().timestamp.to_string());
+    object["metadata"]["finalizers"] = json!([FINALIZER]);
+    let parent = &Parent::new(object, parent.spec.clone(), parent.shard.clone());
+    let (mut state, mut requeue) = (ParentState::new(parent), Requeue::default());
+    state.begin(parent, now());
+    let kinds = Kinds::resolve(discovery, parent, &[], state.inventory(), &[]).await;
+    let executor = DryRun::new(reader, reader, discovery, parent, kinds.map_err(|_| Error::Changed)?).await?;
+    let scheduler = Scheduler::new(parent, &mut state, &mut requeue, Goal::Uninstall(parent.deletion_policy()));
+    let outcome = run(scheduler, &executor).await;
+    let untouched = executor.children(&|_, _, _| true);
+    let mut effects = executor.into_removals()?;
+    effects.extend(untouched.iter().map(|child| Effect::new(Action::Keep, &child.object, "is left as it is")));
+    if matches!(outcome, Outcome::Finalized) { Ok(effects) } else { Err(Error::Changed) }
 }
 
 fn refusal(cause: &RefusalCause, message: &str, object: Value, live: Option<Value>) -> Result<Effect, Error> {

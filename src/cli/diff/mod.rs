@@ -3,9 +3,11 @@
 mod preview;
 mod redact;
 mod render;
+mod stored;
 
 use std::path::PathBuf;
 
+use anstyle::Style;
 use serde::Serialize;
 use serde_json::Value;
 use similar::TextDiff;
@@ -28,21 +30,42 @@ use crate::status::mask::Mask;
 pub(super) struct Args {
     /// As for install [default: the package that the bundle holds now]
     path: Option<PathBuf>,
+    /// Show what `rollback` to this render of the parent's history would do
+    #[arg(long, value_name = "NUMBER", conflicts_with_all = CHANGES)]
+    to: Option<i64>,
     /// How to print the changes
     #[arg(short, long, value_name = "FORMAT", default_value = "diff")]
     output: Format,
-    /// Where the controller stores the renders of charts
+    /// Where the controller stores renders
     #[arg(long, value_name = "NAME", default_value = crate::stored::DEFAULT_NAMESPACE)]
     state_namespace: String,
     #[command(flatten)]
     flags: Flags,
 }
 
+/// Whatever would change the spec or the bundle, of which a stored render takes no notice.
+const CHANGES: [&str; 13] = [
+    "path",
+    "parent",
+    "reset_values",
+    "adopt",
+    "from_helm",
+    "release_name",
+    "service_account",
+    "bundle_name",
+    "secret",
+    "ValueFlags",
+    "SafetyFlags",
+    "BundleFlags",
+    "RemoteFlags",
+];
+
 const EXAMPLES: &str = "\
 Examples:
   rollcall diff ./shop --name shop              A changed package
   rollcall diff --name shop --set replicas=5    A changed value
-  rollcall diff --parent release.yaml           A changed parent";
+  rollcall diff --parent release.yaml           A changed parent
+  rollcall diff --name shop --to 3              A rollback";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -67,10 +90,16 @@ struct Entry {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
-    let proposal = args.flags.propose(args.path.as_deref()).await?;
-    proposal.check_rights()?;
     let mut mask = Mask::default();
-    let result = preview::preview(&proposal, &args.state_namespace, &mut mask).await;
+    let (result, is_suspended) = if let Some(number) = args.to {
+        let target = args.flags.find_parent().await?;
+        let result = stored::preview(&target, number, &args.state_namespace, &mut mask).await;
+        (result.map(|preview| (preview, Vec::new())), target.spec()?.settings.suspend)
+    } else {
+        let proposal = args.flags.propose(args.path.as_deref()).await?;
+        proposal.check_rights()?;
+        (preview::preview(&proposal, &args.state_namespace, &mut mask).await, proposal.spec.settings.suspend)
+    };
     let (Preview { mut effects, desired }, hooks) = result.map_err(|error| {
         let mut message = format!("{error:#}");
         mask.text(&mut message);
@@ -88,7 +117,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         format => entries.iter().map(|entry| text(entry, format)).collect(),
     })?;
     hooks.iter().for_each(|hook| output::note(&format!("Would run the {}", inert(hook))));
-    if proposal.spec.settings.suspend && !entries.is_empty() {
+    if is_suspended && !entries.is_empty() {
         output::warn("the parent is suspended, so none of this happens until it is resumed");
     }
     output::note(&tally(&entries, desired - changed));
@@ -115,12 +144,7 @@ fn text(entry: &Entry, format: Format) -> String {
         Action::Recreate | Action::Prune | Action::Refused => output::BAD,
         Action::Change | Action::Adopt | Action::Keep => output::CAUTION,
     };
-    let action = paint(style.bold(), format_args!("{:8}", word(entry.action)));
-    let mut out = format!("{action} {}\n", paint(output::STRONG, inert(&entry.title)));
-    let room = output::width().map_or(usize::MAX, |width| width.saturating_sub(9));
-    for line in inert(&entry.message).lines().flat_map(|line| super::show::wrap(line, room)) {
-        out += &format!("{:8} {line}\n", "");
-    }
+    let mut out = heading(style, &word(entry.action), &entry.title, &entry.message);
     if format == Format::Diff && !entry.diff.is_empty() {
         for line in inert(&entry.diff).lines() {
             out += &match line.chars().next() {
@@ -132,6 +156,17 @@ fn text(entry: &Entry, format: Format) -> String {
             out.push('\n');
         }
         out.push('\n');
+    }
+    out
+}
+
+/// What is done to which object, and below that the message.
+pub(super) fn heading(style: Style, action: &str, title: &str, message: &str) -> String {
+    let action = paint(style.bold(), format_args!("{action:8}"));
+    let mut out = format!("{action} {}\n", paint(output::STRONG, inert(title)));
+    let room = output::width().map_or(usize::MAX, |width| width.saturating_sub(9));
+    for line in inert(message).lines().flat_map(|line| super::show::wrap(line, room)) {
+        out += &format!("{:8} {line}\n", "");
     }
     out
 }

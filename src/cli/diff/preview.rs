@@ -6,7 +6,7 @@ use anyhow::anyhow;
 
 use super::render::{Renderer, pending_hooks};
 use crate::api::parent::ParentSpec;
-use crate::apply::{self, Preview, values};
+use crate::apply::{self, Direction, Preview, values};
 use crate::cli::output;
 use crate::cli::proposal::Proposal;
 use crate::cluster::{Cluster, Resource};
@@ -38,18 +38,18 @@ pub(super) async fn preview(
     }
     let client = &writer(cluster, &parent.rights).await;
     let (rendered, run) = Renderer { proposal, parent: &parent, client, state_namespace }.render(layers).await?;
-    let hooks = run.as_ref().map(|run| pending_hooks(&rendered, run)).unwrap_or_default();
+    let pending = run.as_ref().map(|run| pending_hooks(&rendered, run)).unwrap_or_default();
     if run.is_some() {
         let secrets = rendered.objects.iter().map(|found| &found.object).filter(|object| object.is("", "Secret"));
         mask.include(&Mask::of_generated(secrets.cloned(), &[&parent.id().name, &parent.id().namespace]));
     }
-    let hook_ids = rendered.hooks.iter().map(|hook| hook.object.id()).collect();
+    let hooks = rendered.hooks.iter().map(|hook| hook.object.id()).collect();
     let desired = apply::prepare(discovery, &parent, rendered.objects, &rendered.namespace).await.map_err(failed)?;
-    Ok((apply::preview(cluster, client, discovery, &parent, desired, hook_ids).await?, hooks))
+    Ok((apply::preview(cluster, client, discovery, &parent, desired, Direction::Forward { hooks }).await?, pending))
 }
 
 /// A client with the rights that the controller would write with, as far as the user may have them.
-async fn writer(cluster: &Cluster, rights: &Rights) -> Cluster {
+pub(super) async fn writer(cluster: &Cluster, rights: &Rights) -> Cluster {
     let Rights::Account(account) = rights else { return cluster.clone() };
     let impersonating = cluster.impersonating(account);
     let review = serde_json::json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});

@@ -5,6 +5,8 @@ mod catalog;
 mod node;
 mod objects;
 mod parent;
+mod revision;
+mod stage;
 mod subject;
 mod tree_builder;
 
@@ -25,6 +27,7 @@ pub(super) use node::Node;
 pub(super) use node::Parent;
 pub(super) use objects::Address;
 use objects::{CONCURRENCY, Objects, POLL_INTERVAL, Snapshots};
+pub(super) use revision::Revision;
 pub(super) use subject::{Selection, Subject};
 use tree_builder::TreeBuilder;
 
@@ -59,6 +62,7 @@ pub(super) struct Observer {
     client: kube::Client,
     subject: Subject,
     detail: Detail,
+    revision: Option<Revision>,
     objects: Objects,
     catalog: Catalog,
     catalog_fetched: Option<Instant>,
@@ -76,6 +80,7 @@ impl Observer {
         Self {
             objects: Objects::new(cluster.clone(), changed.clone()),
             pod_watcher: PodWatches::new(cluster),
+            revision: None,
             catalog_fetched: None,
             pod_watches: HashMap::new(),
             following: false,
@@ -86,6 +91,11 @@ impl Observer {
             catalog,
             changed,
         }
+    }
+
+    /// Makes the named parents and bundles Current only on this revision.
+    pub fn at_revision(self, revision: Option<Revision>) -> Self {
+        Self { revision, ..self }
     }
 
     /// The tree as the watch caches have it. They may lag, so use it to show progress and never to decide the result.
@@ -139,7 +149,8 @@ impl Observer {
         let roots = self.roots(&mut snapshots).await?;
         let mut refreshed = false;
         loop {
-            let mut builder = TreeBuilder::new(&snapshots, &self.catalog, self.detail, Timestamp::now());
+            let mut builder =
+                TreeBuilder::new(&snapshots, &self.catalog, self.detail, self.revision.as_ref(), Timestamp::now());
             let nodes: Vec<Node> = roots.iter().map(|address| builder.root(address)).collect();
             let TreeBuilder { unread, met_unknown_kind, warnings, .. } = builder;
             if met_unknown_kind

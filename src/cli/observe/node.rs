@@ -29,6 +29,12 @@ pub(in crate::cli) struct Node {
     pub since: Option<Timestamp>,
     #[serde(flatten)]
     pub parent: Option<Parent>,
+    /// The commit or the artifact's digest that a bundle has fetched, or that brought a parent's package.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub source_revision: String,
+    /// Of a bundle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_fetched_at: Option<Timestamp>,
     /// Of a bundle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parents: Option<ParentCounts>,
@@ -54,6 +60,7 @@ pub(in crate::cli) struct Node {
 
 /// What only a parent has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(in crate::cli) struct Parent {
     pub bundle: String,
     pub version: String,
@@ -62,6 +69,8 @@ pub(in crate::cli) struct Parent {
     pub outdated: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kept: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback_to: Option<i64>,
 }
 
 impl Node {
@@ -76,6 +85,8 @@ impl Node {
             message: message.to_owned(),
             since: None,
             parent: None,
+            source_revision: String::new(),
+            last_fetched_at: None,
             parents: None,
             children: Vec::new(),
             forbidden: false,

@@ -1,11 +1,12 @@
 //! A parent's health: what its status says, unless that status is out of date.
 //!
 //! A changed bundle does not raise the parent's generation, so the status must also name the revision that the bundle
-//! offers now.
+//! offers now. Only a parent that `rollbackTo` holds is judged without its bundle.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::stage::{self, Turn};
 use crate::api::bundle::{BundleStatus, Tenants};
 use crate::api::parent::{Choice, ParentSpec};
 use crate::api::{Condition, GROUP, READY, Status};
@@ -34,7 +35,7 @@ pub(super) enum Bundle<'a> {
     Unchecked,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct ParentHealth {
     pub health: Health,
     pub reason: String,
@@ -44,7 +45,7 @@ pub(super) struct ParentHealth {
 }
 
 impl ParentHealth {
-    fn outdated(reason: &str, message: impl Into<String>) -> Self {
+    pub fn outdated(reason: &str, message: impl Into<String>) -> Self {
         Self { health: Health::InProgress, reason: reason.to_owned(), message: message.into(), outdated: true }
     }
 }
@@ -80,7 +81,11 @@ pub(super) fn parent_health(parent: &Value, status: &Status, bundle: &Bundle<'_>
         (_, true) => Health::Failed,
         _ => Health::InProgress,
     });
+    // A bundle that refuses the tenant overrules `rollbackTo`.
+    let is_held = ParentSpec::of(parent).is_ok_and(|spec| spec.settings.rollback_to.is_some())
+        && reported.reason != Reason::Forbidden.to_string();
     match bundle {
+        _ if is_held => reported,
         Bundle::Unchecked => reported,
         Bundle::Found(bundle) => check_against_bundle(parent, status, &reported, bundle).unwrap_or(reported),
         _ if reported.health == Health::InProgress => reported,
@@ -118,27 +123,41 @@ fn check_against_bundle(
     // A source that is merely unreachable still offers what it last did.
     let broken = Condition::find(&offers.conditions, READY)
         .filter(|ready| !ready.is_true() && (offer.is_none() || ready.reason == "SourceInvalid"));
-    if let Some(broken) = broken {
-        let verdict = ParentHealth::outdated(&broken.reason, format!("bundle {name}: {}", broken.message));
-        // No fetch is retried for these: only a change to the bundle can fix them.
-        if ["files", "archive"].iter().any(|source| !bundle["spec"]["source"][source].is_null()) {
-            return Some(ParentHealth { health: Health::Failed, ..verdict });
-        }
-        return (reported.health == Health::Current).then_some(verdict);
-    }
-    let Some(offer) = offer else {
+    // No fetch is retried for these: only a change to the bundle can fix them.
+    let is_inline = ["files", "archive"].iter().any(|source| !bundle["spec"]["source"][source].is_null());
+    let broken =
+        broken.map(|broken| ParentHealth::outdated(&broken.reason, format!("bundle {name}: {}", broken.message)));
+    let staged = match (broken.clone(), stage::turn(parent, status, reported, bundle, &offers)) {
+        (Some(verdict), _) if is_inline => return Some(ParentHealth { health: Health::Failed, ..verdict }),
+        (_, Some(Turn::Decided(verdict))) => return Some(verdict),
+        // Under a rollout a parent keeps its package, whatever has become of the source.
+        (_, Some(Turn::Runs(revision))) => Some(revision),
+        (Some(verdict), None) => return (reported.health == Health::Current).then_some(verdict),
+        (None, None) => None,
+    };
+    let Some(revision) = staged.as_ref().or(offer.map(|offer| &offer.revision)) else {
         let withdrawn = format!("bundle {name} no longer offers what is installed");
         return (reported.health == Health::Current).then(|| ParentHealth::outdated("RevisionReplaced", withdrawn));
     };
+    // That is also the reason when the render to go back to is lost.
+    let has_failed_on_it = status.history.first().is_some_and(|it| it.rolled_back && it.revision == *revision);
     // A status that found no package keeps the revision that it had.
-    let is_behind = is(Reason::VersionNotFound) || (offer.revision != status.revision && !is(Reason::SourceNotReady));
-    let what = match offer.version.as_str() {
+    let is_behind = match is(Reason::VersionNotFound) {
+        true => !has_failed_on_it,
+        false => revision != status.attempted_revision() && !is(Reason::SourceNotReady),
+    };
+    if !is_behind {
+        let remark = broken.filter(|_| reported.health == Health::Current);
+        return remark.map(|broken| ParentHealth { message: broken.message, ..reported.clone() });
+    }
+    let what = match offer.map_or("", |offer| offer.version.as_str()) {
         version if version.is_empty() || version == status.version => "a changed package".to_owned(),
         version => format!("version {version}"),
     };
-    is_behind.then(|| {
-        ParentHealth::outdated("RevisionReplaced", format!("bundle {name} now offers {what}, which is not applied yet"))
-    })
+    Some(ParentHealth::outdated(
+        "RevisionReplaced",
+        format!("bundle {name} now offers {what}, which is not applied yet"),
+    ))
 }
 
 fn is_allowed(parent: &Value, bundle: &Value) -> bool {
@@ -212,6 +231,50 @@ mod tests {
             ));
             let found = judged(seen, revision, conditions, &Bundle::Found(&bundle));
             assert_eq!(found, expected, "{seen} {revision} {conditions} {offers}");
+        }
+    }
+
+    #[test]
+    fn rollbacks_and_stages_decide_which_package_counts() {
+        let rolled_back = |failed| {
+            format!("history: [{{revision: {failed}, rolledBack: true}}], {}", IS_STALLED.replace("WHY", "RolledBack"))
+        };
+        let unready = "conditions: [{type: Ready, status: 'False', reason: ManifestsNotReady}]";
+        let offering = "versions: [{revision: new}]".to_owned();
+        let rollout = |rest: &str| {
+            let offers = "fromOffers: {revisions: {channel/*: old}}, toOffers: {revisions: {channel/*: new}}";
+            format!("rollout: {{number: 1, {offers}, {rest}}}")
+        };
+        let staged = |rest| format!("{offering}, {}", rollout(rest));
+        let broken = format!(
+            "conditions: [{{type: Ready, status: 'False', reason: SourceInvalid}}], {}",
+            rollout("phase: Done")
+        );
+        for (spec, revision, conditions, offers, expected) in [
+            ("rollbackTo: 1", "old", IS_READY, offering.clone(), "Current Normal"),
+            ("", "old", &rolled_back("new"), offering.clone(), "Failed RolledBack"),
+            ("", "old", &rolled_back("bad"), offering.clone(), "InProgress RevisionReplaced"),
+            ("", "new", &IS_STALLED.replace("WHY", "DeadlineExceeded"), offering.clone(), "Failed DeadlineExceeded"),
+            ("", "old", IS_READY, staged("phase: Soaking, stage: a"), "InProgress AwaitingStage"),
+            ("", "old", IS_READY, staged("phase: Halted, stage: a"), "Failed Halted"),
+            ("", "old", IS_READY, staged("phase: RolledBack, stage: b"), "Failed RolledBack"),
+            ("", "old", IS_READY, staged("phase: Progressing, stage: b, admitted: '*'"), "InProgress RevisionReplaced"),
+            ("", "new", IS_READY, staged("phase: Halted, stage: b, admitted: '*'"), "Current Normal"),
+            ("", "new", unready, staged("phase: Halted, stage: b, admitted: '*', failed: [p]"), "Failed Halted"),
+            ("", "new", IS_READY, broken, "Current Normal"),
+        ] {
+            let parent = format!(
+                "{{apiVersion: rollcall.dev/v1alpha1, kind: K, metadata: {{name: p, generation: 2}}, spec: {{bundle: b, {spec}}}}}"
+            );
+            let status = yaml(&format!("{{observedGeneration: 2, revision: {revision}, {conditions}}}"));
+            let stages = "rollout: {stages: [{name: a, selector: {matchLabels: {a: a}}}, {name: b}]}";
+            let stages = if offers.contains("rollout") { stages } else { "" };
+            let bundle = yaml(&format!(
+                "{{metadata: {{generation: 5}}, spec: {{{stages}}}, status: {{observedGeneration: 5, {offers}}}}}"
+            ));
+            let found =
+                parent_health(&yaml(&parent), &decode(&status).unwrap(), &Bundle::Found(&bundle), Timestamp::now());
+            assert_eq!(format!("{} {}", found.health, found.reason), expected, "{revision} {conditions} {offers}");
         }
     }
 

@@ -11,9 +11,10 @@ use super::bundle::with_rollout;
 use super::node::Parent;
 use super::objects::{Presence, Snapshot, Snapshots};
 use super::parent::{Bundle, parent_health};
-use super::{Address, Catalog, Detail, Node};
+use super::{Address, Catalog, Detail, Node, Revision};
 use crate::api::bundle::BundleStatus;
 use crate::api::crd::BUNDLE_ANNOTATION;
+use crate::api::parent::ParentSpec;
 use crate::api::{self, ChildStatus, Status};
 use crate::health::cause::is_explainable;
 use crate::health::{Explanation, Health, Judge};
@@ -29,6 +30,8 @@ pub(super) struct TreeBuilder<'a> {
     snapshots: &'a Snapshots,
     catalog: &'a Catalog,
     detail: Detail,
+    /// What the roots must be on.
+    revision: Option<&'a Revision>,
     now: Timestamp,
     /// The parents shown in full under the present root, so that a cycle ends.
     expanded: HashSet<ObjectId>,
@@ -38,9 +41,15 @@ pub(super) struct TreeBuilder<'a> {
 }
 
 impl<'a> TreeBuilder<'a> {
-    pub fn new(snapshots: &'a Snapshots, catalog: &'a Catalog, detail: Detail, now: Timestamp) -> Self {
+    pub fn new(
+        snapshots: &'a Snapshots,
+        catalog: &'a Catalog,
+        detail: Detail,
+        revision: Option<&'a Revision>,
+        now: Timestamp,
+    ) -> Self {
         let (expanded, unread, warnings) = Default::default();
-        Self { snapshots, catalog, detail, now, expanded, unread, met_unknown_kind: false, warnings }
+        Self { snapshots, catalog, detail, revision, now, expanded, unread, met_unknown_kind: false, warnings }
     }
 
     pub fn root(&mut self, address: &Address) -> Node {
@@ -79,7 +88,11 @@ impl<'a> TreeBuilder<'a> {
                     explanation: (depth == 0).then(|| self.explanation(address, &judge)).flatten(),
                     ..Node::new(address, verdict.health, &verdict.reason, &verdict.message)
                 };
-                if address.id.kind.is(api::GROUP, api::BUNDLE) { with_rollout(node, object) } else { node }
+                match self.revision.filter(|_| depth == 0) {
+                    _ if !address.id.kind.is(api::GROUP, api::BUNDLE) => node,
+                    Some(revision) => revision.judge_bundle(with_rollout(node, object), object),
+                    None => with_rollout(node, object),
+                }
             }
         };
         if snapshot.resource.as_ref().is_some_and(|resource| !resource.namespaced) {
@@ -132,7 +145,10 @@ impl<'a> TreeBuilder<'a> {
             Err(error) => return Node::new(address, Health::Unknown, "Unreadable", &format!("status.{error}")),
         };
         let (name, bundle) = self.bundle(snapshot, object);
-        let verdict = parent_health(object, &status, &bundle, self.now);
+        let verdict = match self.revision.filter(|_| depth == 0) {
+            Some(revision) => revision.judge_parent(object, &status, &bundle, self.now),
+            None => parent_health(object, &status, &bundle, self.now),
+        };
         let mut node = Node::new(address, verdict.health, &verdict.reason, &verdict.message);
         node.since = status.ready().and_then(|ready| ready.last_transition_time).or_else(|| created(object));
         self.expanded.insert(address.id.clone());
@@ -142,9 +158,10 @@ impl<'a> TreeBuilder<'a> {
         if self.detail == Detail::Explanation && !node.children.is_empty() {
             self.explain_children(&mut node, &status.revision, &bundle);
         }
-        let Status { version, summary, kept, .. } = status;
-        node.parent = Some(Parent { bundle: name.to_owned(), version, summary, outdated: verdict.outdated, kept });
-        node
+        let Status { version, summary, kept, source_revision, .. } = status;
+        let (bundle, outdated) = (name.to_owned(), verdict.outdated);
+        let rollback_to = ParentSpec::of(object).ok().and_then(|spec| spec.settings.rollback_to);
+        Node { parent: Some(Parent { bundle, version, summary, outdated, kept, rollback_to }), source_revision, ..node }
     }
 
     fn bundle<'b>(&mut self, snapshot: &Snapshot, parent: &'b Value) -> (&'b str, Bundle<'b>)
@@ -201,7 +218,8 @@ impl<'a> TreeBuilder<'a> {
             if nested.parent.is_some() && child.spec_up_to_date {
                 return nested;
             }
-            (node.parent, node.children) = (nested.parent, nested.children);
+            (node.parent, node.source_revision, node.children) =
+                (nested.parent, nested.source_revision, nested.children);
         } else if explains && child.spec_up_to_date && needs_cause(&address.id, child.health) {
             node.to_explain = self.node(&address, depth).to_explain;
         }

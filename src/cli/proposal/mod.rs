@@ -3,6 +3,7 @@
 mod chart;
 mod placement;
 mod renderer;
+mod safety;
 mod sharing;
 mod takeover;
 
@@ -16,6 +17,7 @@ use super::author::{self, Addon, BundleFlags, RemoteFlags, ValueFlags};
 use super::connection::Connection;
 use super::observe::{Catalog, NO_CRDS};
 use super::output;
+use super::target::Target;
 use crate::api::bundle::{BundleSpec, HelmSource, SecretRef, TenantSetting};
 use crate::api::parent::{ParentSpec, RESERVED_FIELDS};
 use crate::api::{self, API_VERSION, BUNDLE};
@@ -26,10 +28,10 @@ use crate::package::helm_release::HelmRelease;
 use crate::package::schema::merge;
 use crate::plan::Rights;
 use crate::render::Rendered;
-pub(super) use placement::PAUSED;
 use placement::Placement;
 pub(super) use renderer::NotBuilt;
 use renderer::Renderer;
+use safety::SafetyFlags;
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
@@ -56,6 +58,8 @@ pub(super) struct Flags {
     /// Write the children as this account of the parent's namespace
     #[arg(long, value_name = "NAME")]
     service_account: Option<String>,
+    #[command(flatten)]
+    safety: SafetyFlags,
     /// The bundle's name [default: the parent's bundle, or else its name]
     #[arg(long = "bundle", value_name = "NAME", help_heading = "Bundle")]
     bundle_name: Option<String>,
@@ -113,6 +117,15 @@ enum Origin {
 }
 
 impl Flags {
+    pub fn make_atomic(&mut self) -> anyhow::Result<()> {
+        self.safety.make_atomic()
+    }
+
+    /// The parent that --name gives, which must exist.
+    pub async fn find_parent(&self) -> anyhow::Result<Target> {
+        Target::of_parent(self.name.as_deref().unwrap_or_default(), &self.connection).await
+    }
+
     /// Without a `path`, the package is the one that the bundle in the cluster holds. Writes nothing.
     pub async fn propose(&self, path: Option<&Path>) -> anyhow::Result<Proposal> {
         let file = self.parent.as_deref().map(author::read_parent).transpose()?;
@@ -168,7 +181,9 @@ impl Request<'_> {
 
     /// The flags, laid over the file's spec or else over the live one.
     fn spec(&self, addon: &Addon, live: Option<ParentSpec>) -> ParentSpec {
+        let live_history = live.as_ref().map(|live| live.settings.history);
         let mut spec = self.file.as_ref().map(|(_, spec)| spec.clone()).or(live).unwrap_or_default();
+        self.flags.safety.apply_to(&mut spec.settings, live_history, self.file.as_ref().map(|(parent, _)| parent));
         let ParentSpec { values: given, choice, .. } = &self.overlay;
         let mut values = if self.flags.reset_values && self.file.is_none() { json!({}) } else { spec.values.into() };
         if let Some(release) = self.takeover.as_ref().filter(|_| spec.settings.values_from.is_empty()) {
@@ -231,6 +246,8 @@ impl Request<'_> {
         }
         let mut bundle = Change { resource: bundles, wanted: author::bundle(&addon, &self.flags.bundle)?, live };
         let mut bundle_spec: BundleSpec = decode(&bundle.wanted["spec"]).map_err(anyhow::Error::msg)?;
+        // Also for a bundle's file that has none: without its stages, this very change would reach every parent at once.
+        bundle_spec.rollout = bundle_spec.rollout.or(live_spec.as_ref().and_then(|live| live.rollout.clone()));
         if let Some(live) = live_spec.filter(|_| addon.bundle.is_none()) {
             inherit(&mut bundle_spec, live, &self.flags.bundle);
         }

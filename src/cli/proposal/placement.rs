@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{NotBuilt, Request, chart_values_refusal, outside};
 use crate::api::bundle::{BundleSpec, OwnKind, Scope, TenantSetting};
 use crate::api::crd::BUNDLE_ANNOTATION;
-use crate::api::parent::ParentSpec;
+use crate::api::parent::{PAUSED, ParentSpec};
 use crate::api::{self, CLUSTER_RELEASE, RELEASE};
 use crate::cli::author::Addon;
 use crate::cli::observe::Catalog;
@@ -16,9 +16,6 @@ use crate::cluster::{Cluster, Discovery, Error, Resource};
 use crate::manifest::{GroupKind, Object};
 use crate::plan::Rights;
 use crate::render::Rendered;
-
-/// Marks a parent that `install` has suspended, so that the next install resumes it if this one is interrupted.
-pub(in crate::cli) const PAUSED: &str = "rollcall.dev/paused-by-install";
 
 /// What could be learnt of the parent before its bundle is known.
 pub(super) struct Found {
@@ -192,6 +189,7 @@ impl Request<'_> {
         let read = |live: &Value| {
             let mut spec = ParentSpec::of(live).map_err(|error| anyhow!("{}: spec.{error}", live.id()))?;
             spec.settings.suspend &= live.annotation(PAUSED).is_none();
+            spec.settings.rollback_to = None;
             anyhow::Ok(spec)
         };
         let spec = ParentSpec { bundle: addon.name.clone(), ..self.spec(addon, live.as_ref().map(read).transpose()?) };

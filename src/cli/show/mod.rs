@@ -11,7 +11,7 @@ pub(super) use grid::grid;
 pub(super) use progress::Progress;
 pub(super) use screen::Screen;
 pub(super) use table::table;
-pub(super) use text::{cell, count, span, wrap};
+pub(super) use text::{age, cell, count, or_dash, short_revision, span, wrap};
 pub(super) use tree::tree;
 
 use super::observe::Node;

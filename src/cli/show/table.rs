@@ -4,18 +4,19 @@ use console::truncate_str;
 use jiff::Timestamp;
 
 use super::grid;
-use super::text::{age, cell, style};
+use super::text::{age, cell, or_dash, short_revision, style};
 use crate::cli::observe::Node;
 use crate::cli::output::paint;
 
-const TITLES: [&str; 7] = ["NAMESPACE", "NAME", "HEALTH", "CURRENT", "VERSION", "PARENTS", "AGE"];
+const TITLES: [&str; 9] = ["NAMESPACE", "NAME", "HEALTH", "CURRENT", "VERSION", "PARENTS", "SOURCE", "FETCHED", "AGE"];
 
 /// Each row ends with the first thing that is wrong, cut short if there is a `width`.
 pub(in crate::cli) fn table(nodes: &[Node], with_namespace: bool, now: Timestamp, width: Option<usize>) -> String {
     let of_parents = nodes.iter().any(|node| node.parent.is_some());
     let of_bundles = nodes.iter().any(|node| node.parents.is_some());
-    let shown = [with_namespace, true, true, of_parents, of_parents, of_bundles, true];
-    let or_dash = |text: &str| if text.is_empty() { "-".to_owned() } else { cell(text) };
+    let has_sources = nodes.iter().any(|node| !node.source_revision.is_empty());
+    let has_fetches = nodes.iter().any(|node| node.last_fetched_at.is_some());
+    let shown = [with_namespace, true, true, of_parents, of_parents, of_bundles, has_sources, has_fetches, true];
     let row = |node: &Node| {
         let parent = node.parent.clone().unwrap_or_default();
         let cells = [
@@ -25,6 +26,8 @@ pub(in crate::cli) fn table(nodes: &[Node], with_namespace: bool, now: Timestamp
             or_dash(&parent.summary),
             or_dash(&parent.version),
             or_dash(&node.parents.map(|counts| format!("{}/{}", counts.ready, counts.total)).unwrap_or_default()),
+            or_dash(short_revision(&node.source_revision)),
+            age(node.last_fetched_at, now),
             age(node.since, now),
         ];
         let room = width.map_or(usize::MAX, |width| width * 3 / 2);
@@ -33,7 +36,7 @@ pub(in crate::cli) fn table(nodes: &[Node], with_namespace: bool, now: Timestamp
     grid(&pick(TITLES, shown), &nodes.iter().map(row).collect::<Vec<_>>(), width)
 }
 
-fn pick<T>(cells: [T; 7], shown: [bool; 7]) -> Vec<T> {
+fn pick<T>(cells: [T; 9], shown: [bool; 9]) -> Vec<T> {
     cells.into_iter().zip(shown).filter_map(|(cell, is_shown)| is_shown.then_some(cell)).collect()
 }
 

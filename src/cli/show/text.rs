@@ -23,6 +23,16 @@ pub(in crate::cli) fn cell(text: &str) -> String {
     inert(text).replace(['\n', '\t'], " ")
 }
 
+pub(in crate::cli) fn or_dash(text: &str) -> String {
+    if text.is_empty() { "-".to_owned() } else { cell(text) }
+}
+
+/// A commit or a digest for a table: eight digits, which is enough for `--revision`.
+pub(in crate::cli) fn short_revision(revision: &str) -> &str {
+    let digits = revision.rsplit(':').next().unwrap_or_default();
+    &digits[..digits.floor_char_boundary(8)]
+}
+
 /// Like kubectl's ages: `45s`, `3m20s`, `95m`, `5h`, `12d`.
 pub(in crate::cli) fn span(span: Duration) -> String {
     match span.as_secs() {
@@ -34,7 +44,7 @@ pub(in crate::cli) fn span(span: Duration) -> String {
     }
 }
 
-pub(super) fn age(since: Option<Timestamp>, now: Timestamp) -> String {
+pub(in crate::cli) fn age(since: Option<Timestamp>, now: Timestamp) -> String {
     since.map_or_else(|| "-".to_owned(), |since| span(now.duration_since(since).try_into().unwrap_or_default()))
 }
 

@@ -4,6 +4,7 @@ use console::{Alignment, measure_text_width, pad_str};
 use jiff::Timestamp;
 
 use super::text::{age, cell, count, shorten, style, wrap};
+use crate::api::history::{abbreviate, describe_package};
 use crate::cli::observe::Node;
 use crate::cli::output::{DIM, STRONG, inert, paint};
 use crate::health::Health;
@@ -22,7 +23,7 @@ enum Line {
 /// Names are shortened and messages wrapped if there is a `width`.
 pub(in crate::cli) fn tree(nodes: &[Node], now: Timestamp, width: Option<usize>) -> String {
     let mut lines = Vec::new();
-    nodes.iter().for_each(|node| describe(node, None, ["", ""], &mut lines));
+    nodes.iter().for_each(|node| describe(node, None, ["", ""], now, &mut lines));
     let names = lines.iter().filter_map(|line| match line {
         Line::Object { branch, name, .. } => Some(measure_text_width(branch) + measure_text_width(name)),
         Line::Text { .. } => None,
@@ -51,7 +52,7 @@ pub(in crate::cli) fn tree(nodes: &[Node], now: Timestamp, width: Option<usize>)
 }
 
 /// `branch` goes before the node's own line, and `trunk` before all lines below it.
-fn describe(node: &Node, above: Option<&Node>, [branch, trunk]: [&str; 2], lines: &mut Vec<Line>) {
+fn describe(node: &Node, above: Option<&Node>, [branch, trunk]: [&str; 2], now: Timestamp, lines: &mut Vec<Line>) {
     let name = match above {
         Some(above) if above.namespace == node.namespace => format!("{} {}", node.kind, node.name),
         _ => node.id().to_string(),
@@ -61,18 +62,28 @@ fn describe(node: &Node, above: Option<&Node>, [branch, trunk]: [&str; 2], lines
     let has_pods = node.parent.is_none();
     let shown = &node.children[..if has_pods { node.children.len().min(MAX_PODS) } else { node.children.len() }];
     let indent = format!("{trunk}{}", if shown.is_empty() { "  " } else { "│ " });
-    lines.extend(notes(node, above).into_iter().map(|text| Line::Text { indent: indent.clone(), text }));
+    lines.extend(
+        notes(node, above).into_iter().chain(source(node, now)).map(|text| Line::Text { indent: indent.clone(), text }),
+    );
 
     let hidden = node.children.len() - shown.len();
     for (index, child) in shown.iter().enumerate() {
         let [branch, below] =
             if index + 1 == shown.len() && hidden == 0 { ["└─ ", "   "] } else { ["├─ ", "│  "] };
-        describe(child, Some(node), [&format!("{trunk}{branch}"), &format!("{trunk}{below}")], lines);
+        describe(child, Some(node), [&format!("{trunk}{branch}"), &format!("{trunk}{below}")], now, lines);
     }
     if hidden > 0 {
         lines
             .push(Line::Text { indent: format!("{trunk}└─ "), text: format!("and {}", count(hidden, "more pod")) });
     }
+}
+
+/// What a bundle has fetched, and when.
+fn source(node: &Node, now: Timestamp) -> Option<String> {
+    let fetched = node.last_fetched_at.map(|time| format!("last fetched {} ago", age(Some(time), now)));
+    let has_revision = node.parent.is_none() && !node.source_revision.is_empty();
+    let revision = has_revision.then(|| format!("source at {}", abbreviate(&node.source_revision)));
+    Some(Vec::from_iter(revision.into_iter().chain(fetched)).join(", ")).filter(|line| !line.is_empty())
 }
 
 fn notes(node: &Node, above: Option<&Node>) -> Vec<String> {
@@ -81,10 +92,11 @@ fn notes(node: &Node, above: Option<&Node>) -> Vec<String> {
     match (&node.parent, node.children.first()) {
         (Some(parent), _) => {
             let facts = [
-                (&parent.version, format!("version {}", parent.version)),
-                (&parent.summary, format!("{} children Current", parent.summary)),
+                Some(describe_package(&parent.version, &node.source_revision)),
+                parent.rollback_to.map(|number| format!("held at render {number} by rollbackTo")),
+                (!parent.summary.is_empty()).then(|| format!("{} children Current", parent.summary)),
             ];
-            let facts = facts.into_iter().filter(|(value, _)| !value.is_empty()).map(|(_, fact)| fact);
+            let facts = facts.into_iter().flatten().filter(|fact| !fact.is_empty());
             let facts = facts.collect::<Vec<_>>().join(", ");
             // With these reasons, the children's own lines are the explanation.
             let is_plain = [Reason::Normal, Reason::ManifestsNotReady].iter().any(|it| node.reason == it.to_string());

@@ -1,5 +1,7 @@
 //! `rollcall install`
 
+mod atomic;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,39 +10,38 @@ use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::observe::{Address, Catalog, Detail, Observer, Subject};
-use super::proposal::{Change, Flags, NotBuilt, PAUSED, Proposal};
+use super::proposal::{Change, Flags, NotBuilt, Proposal};
 use super::show::count;
-use super::wait::{HealthyFor, NO_ANSWER, Timeout, Wait};
+use super::target::CONTROLLER_TIMEOUT;
+use super::wait::{NO_ANSWER, Wait, Waiting};
 use super::{Outcome, output};
 use crate::api::bundle::{BundleStatus, Source};
+use crate::api::parent::{PAUSED, ParentSpec};
 use crate::api::{Condition, GROUP, READY};
 use crate::cluster::{Backoff, Cluster, Error, Resource};
 use crate::manifest::policy::OWNER;
 use crate::manifest::{Object, ObjectId, decode};
 use crate::package::helm_release;
-
-/// How long to wait for the controller to report on what was written.
-const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(30);
+use atomic::WayBack;
 
 /// Install or upgrade a package, and wait until it is ready
 ///
 /// Checks the values, writes a bundle and a parent, and waits as `wait` does.
 /// The parent is of the bundle's own kind if it has one, an AddonRelease if -n
 /// is given and the package stays in that namespace, and a ClusterAddonRelease
-/// otherwise. An upgrade keeps the values and settings that no flag changes.
+/// otherwise. An upgrade keeps the values and settings that no flag changes,
+/// and ends a rollback.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment, after_help = EXAMPLES)]
 pub(super) struct Args {
     /// A package, a repository, a chart, a bundle's file, a file of manifests, or -
     path: PathBuf,
     #[command(flatten)]
-    timeout: Timeout,
-    #[command(flatten)]
-    healthy_for: HealthyFor,
-    /// Do not wait for the parent to be ready
-    #[arg(long, display_order = 101, conflicts_with = "healthy_for")]
-    no_wait: bool,
-    /// Replace a bundle even if it has a remote source or is a parent's child
+    waiting: Waiting,
+    /// If it fails or times out, go back to the render that ran before
+    #[arg(long, display_order = 101, conflicts_with = "no_wait")]
+    atomic: bool,
+    /// Replace a bundle even if it has a remote source or is a parent's child, and change values ahead of a rollout
     #[arg(long, display_order = 102)]
     force: bool,
     #[command(flatten)]
@@ -51,40 +52,44 @@ const EXAMPLES: &str = "\
 Examples:
   rollcall install ./shop --name shop
   rollcall install ./shop --name shop -n team-a --set replicas=3
+  rollcall install ./shop --name shop --atomic --timeout 10m
   rollcall install ./channels --name shop --channel beta --values prod.yaml
   rollcall install oci://registry.example.com/charts/web --name web -n shop
   rollcall install web --repo https://charts.example.com --name web --from-helm";
 
-pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
-    let healthy_for = args.healthy_for.within(args.timeout)?;
-    let proposal = args.flags.propose(Some(&args.path)).await?;
+pub(super) async fn run(mut args: Args) -> anyhow::Result<Outcome> {
+    let wait = args.waiting.start()?;
+    if args.atomic {
+        args.flags.make_atomic()?;
+    }
+    let mut proposal = args.flags.propose(Some(&args.path)).await?;
     proposal.check_rights()?;
     let notes = check_render(&proposal).await?;
+    if !args.force {
+        check_stage(&proposal)?;
+    }
     check_replaceable(&proposal, args.force)?;
+    let way_back = if args.atomic { Some(WayBack::prepare(&mut proposal).await?) } else { None };
 
-    let wait = Wait {
-        started: Instant::now(),
-        timeout: args.timeout.timeout,
-        healthy_for,
-        skip_forbidden: false,
-        controller_timeout: Some(CONTROLLER_TIMEOUT),
+    let wait = wait.map(|wait| Wait { started: Instant::now(), ..wait });
+    let (result, is_written) = match (write_all(&proposal).await, &wait) {
+        (Ok(None), Some(wait)) => {
+            let subject = Subject::Named(vec![Address::of(&proposal.parent.wanted)]);
+            let detail = if proposal.spec.settings.adopt { Detail::Causes } else { Detail::Adoption };
+            (wait.until_ready(Observer::new(proposal.client.clone(), subject, Catalog::default(), detail)).await, true)
+        }
+        (Ok(None), None) => (Ok(Outcome::Success), true),
+        (Ok(Some(obstacle)), _) => (Ok(output::fail(&obstacle)), false),
+        (Err(error), _) => (Err(error), false),
     };
-    if let Some(obstacle) = write_all(&proposal).await? {
-        output::note(&format!("{} {}", output::paint(output::BAD, "✗"), output::inert(&obstacle)));
-        return Ok(Outcome::Failure);
+    match (result, way_back.zip(wait)) {
+        (Ok(Outcome::Success), _) => Ok(output::print(&closing_words(&proposal, &notes)).map(|()| Outcome::Success)?),
+        (result, Some((way_back, wait))) if is_written || atomic::has_written(&proposal).await => {
+            result.inspect_err(output::error).ok();
+            way_back.take(&proposal, &wait).await
+        }
+        (result, _) => result,
     }
-    let closing = closing_words(&proposal, &notes);
-    if args.no_wait {
-        output::print(&closing)?;
-        return Ok(Outcome::Success);
-    }
-    let subject = Subject::Named(vec![Address::of(&proposal.parent.wanted)]);
-    let detail = if proposal.spec.settings.adopt { Detail::Causes } else { Detail::Adoption };
-    let outcome = wait.until_ready(Observer::new(proposal.client, subject, Catalog::default(), detail)).await?;
-    if matches!(outcome, Outcome::Success) {
-        output::print(&closing)?;
-    }
-    Ok(outcome)
 }
 
 /// Fails if the values do not render. Returns the notes of the package's charts.
@@ -146,8 +151,26 @@ fn check_replaceable(Proposal { bundle, bundle_spec, parent, .. }: &Proposal, fo
     let total = live["status"]["parents"]["total"].as_u64().unwrap_or_default() as usize;
     let others = total.saturating_sub(parent.live.iter().len());
     if others > 0 {
-        output::warn(&format!("this also changes {} of bundle {}", count(others, "other parent"), live.name()));
+        let how = if bundle_spec.rollout.is_some() { ", in stages" } else { "" };
+        output::warn(&format!("this also changes {} of bundle {}{how}", count(others, "other parent"), live.name()));
     }
+    Ok(())
+}
+
+/// A parent that waits for its stage takes changes to its own spec, so its new values would meet the old package.
+fn check_stage(Proposal { bundle, bundle_spec, parent, spec, .. }: &Proposal) -> anyhow::Result<()> {
+    let present = parent.live.as_ref().and_then(|live| ParentSpec::of(live).ok());
+    let (Some(rollout), Some(present)) = (&bundle_spec.rollout, present) else { return Ok(()) };
+    let at = rollout.stage_of(&decode(&parent.wanted["metadata"]["labels"]).unwrap_or_default());
+    let Some(stage) = rollout.stages.get(at) else { return Ok(()) };
+    let may_wait = at > 0 || stage.approval || stage.max_concurrent.is_some();
+    ensure!(
+        !(may_wait && changes_source(bundle) && present.values != spec.values),
+        "{} gets the new package only in stage {}, and until then its new values would meet the old one; \
+         change the package and the values in two installs, or give --force",
+        parent.wanted.id(),
+        stage.name
+    );
     Ok(())
 }
 

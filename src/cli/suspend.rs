@@ -1,0 +1,37 @@
+//! `rollcall suspend`
+
+use serde_json::json;
+
+use super::connection::Connection;
+use super::target::{CONTROLLER_TIMEOUT, ParentName, Target};
+use super::wait::NO_ANSWER;
+use super::{Outcome, output};
+use crate::api::parent::PAUSED;
+
+/// Stop applying, repairing and pruning a parent's children
+///
+/// Health is still reported. Returns once the controller has taken note, so a
+/// change that you then make by hand stays, until `resume`.
+#[derive(clap::Args)]
+#[command(verbatim_doc_comment, after_help = "Examples:\n  rollcall suspend shop -n shop")]
+pub(super) struct Args {
+    #[command(flatten)]
+    parent: ParentName,
+    /// Do not wait for the controller
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
+    let mut target = args.parent.find(&args.connection).await?;
+    target.ensure_staying()?;
+    // With the mark of an interrupted install, the next one would resume it.
+    target.configure(json!({"suspend": true}), json!({PAUSED: null})).await?;
+    target.announce("is suspended")?;
+    if args.no_wait || target.until(CONTROLLER_TIMEOUT, Target::is_observed).await? {
+        return Ok(Outcome::Success);
+    }
+    Ok(output::fail(NO_ANSWER))
+}
