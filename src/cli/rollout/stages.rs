@@ -41,7 +41,8 @@ pub(super) fn draw(
         let progress = status.stages.iter().find(|it| it.name == stage.name).cloned().unwrap_or_default();
         let StageProgress { total, updated, ready, failed, .. } = progress;
         let counts = [format!("{updated}/{total}"), format!("{ready}/{total}"), failed.to_string()];
-        let cells = [cell(&stage.name), bar(&progress)].into_iter().chain(counts).chain([state(stage, status, now)]);
+        let cells =
+            [cell(&stage.name), bar(&progress)].into_iter().chain(counts).chain([state(stage, total, status, now)]);
         (cells.collect(), String::new())
     };
     let titles = ["STAGE", "PROGRESS", "UPDATED", "READY", "FAILED", "STATE"];
@@ -71,10 +72,12 @@ fn bar(&StageProgress { total, updated, ready, failed, .. }: &StageProgress) -> 
     (0..BAR_WIDTH).map(symbol).collect()
 }
 
-fn state(stage: &Stage, status: &RolloutStatus, now: Timestamp) -> String {
+fn state(stage: &Stage, parents: i64, status: &RolloutStatus, now: Timestamp) -> String {
     let is_present = stage.name == status.stage;
     let has_passed = status.passed.contains(&stage.name);
     let (style, word): (Style, &str) = match status.phase {
+        // "Done" would hide a canary's selector that matches nothing.
+        _ if parents == 0 => (DIM, "none to move"),
         RolloutPhase::RolledBack if is_present || has_passed => (BAD, "rolled back"),
         RolloutPhase::Done => (GOOD, "done"),
         _ if has_passed => (GOOD, "done"),
@@ -150,5 +153,6 @@ Fix the bundle, or run `rollcall rollout retry|abort shop`.
             stages: [{name: canary, total: 100, updated: 100, ready: 99, failed: 1}]",
         );
         assert!(shown.contains("███████████✗   100/100   99/100   1        soaking, 9m left\n"), "{shown}");
+        assert!(shown.ends_with("0/0       0/0      0        none to move\n"), "{shown}");
     }
 }
