@@ -27,6 +27,7 @@ pub mod health;
 mod manifest;
 #[cfg(feature = "controller")]
 mod package;
+mod pattern;
 #[cfg(feature = "controller")]
 mod plan;
 #[cfg(feature = "controller")]

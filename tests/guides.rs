@@ -83,6 +83,7 @@ fn the_examples_that_open_the_reference_pages() {
     let _controller = world.controller(&[]);
     for (page, expected) in [
         ("docs/commands.md", "+  replicas: 3"),
+        ("docs/filters.md", "postgres://ann%40example.com@db/shop"),
         ("docs/lifecycle.md", "+  replicas: 3"),
         ("docs/ownership.md", "ClusterAddonRelease settings is ready"),
         ("docs/packages.md", "replicas: 3"),

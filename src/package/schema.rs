@@ -1,7 +1,9 @@
 //! The values schema: OpenAPI v3 as in a CRD, with its defaults.
 
-use jsonschema::error::ValidationErrorKind;
-use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
+use std::collections::BTreeSet;
+
+use jsonschema::error::{TypeKind, ValidationErrorKind};
+use jsonschema::{Draft, JsonType, PatternOptions, ValidationError, Validator};
 use serde_json::{Map, Value, json};
 
 use crate::manifest::Object;
@@ -41,6 +43,7 @@ impl Schema {
     /// Fills in defaults, then checks. No message quotes a value, which may be a secret.
     pub fn complete(&self, values: &mut Value) -> Result<(), Vec<Violation>> {
         fill_defaults(&self.written, values);
+        let describe = |error| describe(&error, &self.written);
         let errors: Vec<_> = self.validator.iter_errors(values).flat_map(describe).take(MAX_ERRORS).collect();
         if errors.is_empty() { Ok(()) } else { Err(errors) }
     }
@@ -50,20 +53,62 @@ fn field(error: &ValidationError<'_>) -> String {
     format!("values{}", error.instance_path().as_str().replace('/', ".").replace("~1", "/").replace("~0", "~"))
 }
 
-fn describe(error: ValidationError<'_>) -> Vec<Violation> {
-    let field = field(&error);
+fn describe(error: &ValidationError<'_>, schema: &Value) -> Vec<Violation> {
+    let field = field(error);
+    let takes_text = |kind: &TypeKind| match kind {
+        TypeKind::Single(only) => *only == JsonType::String,
+        TypeKind::Multiple(types) => types.contains(JsonType::String),
+    };
     match error.kind() {
         ValidationErrorKind::AdditionalProperties { unexpected } => unexpected
             .iter()
             .map(|key| Violation::Invalid(format!("{field}.{key} is unknown to this package; check its spelling")))
             .collect(),
         ValidationErrorKind::Required { property } => {
-            vec![Violation::Missing(format!("{field}.{} is required", property.as_str().unwrap_or_default()))]
+            let steps = error.instance_path().as_str().split('/').skip(1);
+            let map = steps.fold(schema, |schema, step| match schema.get("items") {
+                Some(items) => items,
+                None => schema_of(schema, &step.replace("~1", "/").replace("~0", "~")),
+            });
+            let key = property.as_str().unwrap_or_default();
+            required_at(schema_of(map, key), &format!("{field}.{key}")).into_iter().map(Violation::Missing).collect()
+        }
+        ValidationErrorKind::Type { kind } if takes_text(kind) && !error.instance().is_null() => {
+            let way_out = "if it is meant as text, put it in quotes, or use --set-string in place of --set";
+            vec![Violation::Invalid(format!("{}; {way_out}", error.masked_with(field.as_str())))]
         }
         ValidationErrorKind::Enum { options } => vec![Violation::Invalid(format!("{field} is not one of {options}"))],
         // For every other keyword that is allowed, the library's message has the field's name in place of the value.
         _ => vec![Violation::Invalid(error.masked_with(field.as_str()).to_string())],
     }
+}
+
+fn schema_of<'a>(map: &'a Value, key: &str) -> &'a Value {
+    map["properties"].get(key).unwrap_or(&map["additionalProperties"])
+}
+
+/// The complaints about a required value that is not set. For a map, they name the fields that must be given.
+fn required_at(schema: &Value, path: &str) -> Vec<String> {
+    let inside = required_inside(schema, path);
+    if inside.is_empty() { vec![format!("{path} is required")] } else { inside }
+}
+
+fn required_inside(map: &Value, path: &str) -> Vec<String> {
+    let keys = BTreeSet::from_iter(map["required"].items().iter().filter_map(Value::as_str));
+    let lacking = keys.into_iter().filter(|key| map["properties"].get(key).and_then(default_of).is_none());
+    lacking.flat_map(|key| required_at(schema_of(map, key), &format!("{path}.{key}"))).take(MAX_ERRORS).collect()
+}
+
+/// The complaints about what must be given for a path to exist, of whose keys only the first `set` do.
+pub(super) fn required_along(mut schema: &Value, keys: &[&str], set: usize) -> Vec<String> {
+    let (mut path, mut complaints) = ("values".to_owned(), Vec::new());
+    for (at, key) in keys.iter().enumerate() {
+        (schema, path) = (schema_of(schema, key), format!("{path}.{key}"));
+        if at >= set {
+            complaints.extend(required_inside(schema, &path));
+        }
+    }
+    complaints
 }
 
 /// Whether a map may hold only the fields that its schema lists.
@@ -141,7 +186,7 @@ fn fill_defaults(schema: &Value, value: &mut Value) {
         merge(value, given);
     }
     let Value::Object(map) = value else { return };
-    let schema_of = |key: &str| schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
+    let schema_of = |key: &str| schema_of(schema, key);
     // As on the API server, a null is no value unless the schema says that it is.
     map.retain(|key, value| !value.is_null() || !schema_of(key).is_object() || schema_of(key)["nullable"] == true);
     map.iter_mut().for_each(|(key, value)| fill_defaults(schema_of(key), value));
@@ -232,11 +277,14 @@ mod tests {
 
     #[test]
     fn wrong_values_are_named_and_never_quoted() {
+        let as_text = "if it is meant as text, put it in quotes, or use --set-string in place of --set";
         for (given, expected) in [
             ("{replicas: -1}", "values.replicas is less than the minimum of 0"),
             ("{replicas: hunter2}", "values.replicas is not of type \"integer\""),
             ("{note: hunter2}", "values.note does not match \"^[a-z]*$\""),
             ("{image: {tga: hunter2}}", "values.image.tga is unknown to this package; check its spelling"),
+            ("{image: {tag: 1.1}}", &*format!("values.image.tag is not of type \"string\"; {as_text}")),
+            ("{note: true}", &*format!("values.note is not of types \"null\", \"string\"; {as_text}")),
             ("{tls: {}}", "values.tls.host is required"),
             ("{ports: [{protocol: hunter2}]}", "values.ports.0.protocol is not one of [\"TCP\",\"UDP\"]"),
         ] {

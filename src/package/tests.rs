@@ -58,7 +58,7 @@ fn every_mistake_is_told_at_load() {
         "rollcall.yaml (conditions[0].child.name):1: ",
         "a.yaml:2: not valid YAML",
         "b.tera:2: ",
-        "c.tera:3: Unknown filter `b64enc`\n  3 | x: {{ 1 | b64enc }}",
+        "c.tera:3: Unknown filter `b64enc`; for Helm's `b64enc`, write `x | base64`\n  3 | x: {{ 1 | b64enc }}",
     ] {
         assert!(error.contains(expected), "{expected} in {error}");
     }

@@ -98,13 +98,20 @@ impl Error {
     }
 
     fn of_templates(errors: Vec<template::Error>) -> Self {
-        let entry = |error| match error {
-            template::Error::Undefined(problem) => {
-                (problem.to_string(), Cause::Undefined { file: problem.file, line: problem.line })
+        let (mut entries, mut required) = (Vec::new(), std::collections::BTreeSet::new());
+        for error in errors {
+            match error {
+                template::Error::Undefined(problem) => {
+                    entries.push((problem.to_string(), Cause::Undefined { file: problem.file, line: problem.line }));
+                }
+                template::Error::Required(messages) => required.extend(messages),
+                template::Error::Other(problem) => entries.push((problem.to_string(), Cause::Other)),
             }
-            template::Error::Other(problem) => (problem.to_string(), Cause::Other),
-        };
-        Self::with_causes(ErrorKind::RenderFailed, errors.into_iter().map(entry))
+        }
+        if !required.is_empty() {
+            return Self::of_values(required.into_iter().map(Violation::Missing).collect());
+        }
+        Self::with_causes(ErrorKind::RenderFailed, entries.into_iter())
     }
 
     /// Each message with its cause.

@@ -14,6 +14,26 @@ fn the_starters_pass_lint_and_test() {
 }
 
 #[test]
+fn a_new_package_in_a_repository_has_the_version_of_its_folder() {
+    let folder = Folder::with(&[]);
+    let service = "{apiVersion: v1, kind: Service, metadata: {name: a}}";
+    folder.pipe("new packages/shop/0.2.0 --from -", service).success();
+    folder.pipe("new packages/shop/nightly --from -", service).success();
+    folder.run("new packages/shop/1.10").success();
+    folder.run("new packages/shop/../shop/v2.0.0-rc.1/ --starter minimal").success();
+    assert_eq!(folder.run("lint").success(), "");
+    folder.run("render packages/shop/1.10 --version 1.10").success();
+}
+
+#[test]
+fn a_number_for_a_text_is_refused_with_the_flag_that_gives_text() {
+    let folder = Folder::with(&[]);
+    folder.run("new shop --starter minimal").success();
+    folder.refuses("render shop --set greeting=1.1", "use --set-string");
+    assert_contains(&folder.run("render shop --set-string greeting=1.1").success(), "1.1");
+}
+
+#[test]
 fn a_package_can_start_from_live_objects() {
     let folder = Folder::with(&[]);
     let live = "{apiVersion: v1, kind: Service, metadata: {name: a, uid: u, resourceVersion: '7'}, status: {a: b}}";

@@ -13,9 +13,9 @@ use crate::api::parent::Choice;
 use crate::api::{self, API_VERSION, BUNDLE};
 use crate::cli::input;
 use crate::manifest::{self, Manifest, Object, Problem};
+use crate::package::Range;
 use crate::package::chart::CHART;
 use crate::package::{self, Files, Package, Repository, Version};
-use crate::source::helm::Range;
 use crate::source::{self, Credentials};
 
 /// The files at a PATH, not yet loaded.

@@ -13,8 +13,11 @@ use crate::cli::show::count;
 use crate::cli::{Outcome, input, output};
 use crate::manifest::policy::{DIGEST, OWNER};
 use crate::manifest::{self, Manifest, Object, to_yaml, to_yaml_stream};
-use crate::package::{Files, KUSTOMIZATIONS, Repository, SETTINGS};
+use crate::package::{Files, KUSTOMIZATIONS, Repository, SETTINGS, is_name, parse_version};
 use crate::plan::PART_OF;
+
+/// The starters have it too.
+const FIRST_VERSION: &str = "0.1.0";
 
 static STARTERS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/templates");
 
@@ -48,11 +51,13 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let folder = args.folder.display();
     let is_free = !args.folder.exists() || fs::read_dir(&args.folder).is_ok_and(|mut entries| entries.next().is_none());
     ensure!(is_free, "{folder} exists already; give a new or an empty folder");
-    let files = match (args.starter, &args.from[..]) {
+    let mut files = match (args.starter, &args.from[..]) {
         (Starter::Web, []) => starter("web"),
         (Starter::Minimal, []) => starter("minimal"),
         (_, paths) => from_manifests(paths).await?,
     };
+    let created = fs::create_dir_all(&args.folder).and_then(|()| args.folder.canonicalize());
+    fit_version(&mut files, &created.with_context(|| format!("cannot write {folder}"))?);
     for (path, bytes) in &files {
         let path = args.folder.join(path);
         let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, bytes));
@@ -63,6 +68,16 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         "Created {folder} with {created}. Next: rollcall render, test or install it."
     )));
     Ok(Outcome::Success)
+}
+
+/// In a repository, the name of a package's folder is its version, and rollcall.yaml must not give another.
+fn fit_version(files: &mut Files, folder: &Path) {
+    let is_in_repository = folder.ancestors().nth(2).is_some_and(|top| top.ends_with("packages"));
+    let Some(settings) = files.get_mut(SETTINGS).filter(|_| is_in_repository) else { return };
+    let name = folder.file_name().and_then(|name| name.to_str());
+    let version = name.filter(|name| is_name(name) && parse_version(name).is_some());
+    let line = version.map(|version| to_yaml(&json!({"version": version}))).unwrap_or_default();
+    *settings = String::from_utf8_lossy(settings).replacen(&format!("version: {FIRST_VERSION}\n"), &line, 1).into();
 }
 
 fn starter(name: &str) -> Files {
@@ -92,7 +107,7 @@ async fn from_manifests(paths: &[PathBuf]) -> anyhow::Result<Files> {
         by_file.entry(stem + ".yaml").or_default().push(manifest.object);
     }
     let mut files: Files = by_file.into_iter().map(|(file, objects)| (file, to_yaml_stream(&objects).into())).collect();
-    let mut settings = json!({"version": "0.1.0"});
+    let mut settings = json!({"version": FIRST_VERSION});
     if let Some(home) = home.filter(|home| home != "default") {
         settings["defaultNamespace"] = home.into();
     }

@@ -9,8 +9,8 @@ use crate::api::bundle::{BundleSpec, HelmSource, SecretRef, Source};
 use crate::cli::author::{Addon, ambient_logins, is_dns_name};
 use crate::cluster::{Cluster, Resource};
 use crate::manifest::Object;
+use crate::package::Range;
 use crate::source::Credentials;
-use crate::source::helm::Range;
 
 /// The controller's own namespace, whose Secrets no tenant can read.
 const LOGIN_NAMESPACE: &str = "rollcall-system";

@@ -8,13 +8,14 @@
 //! | `__need` | after names | an undefined one is an error |
 //! | `__joined` | on both sides of `~` | a null, a map or a list is an error |
 //! | `__set`, `__loop` | on assignments and loops | work is bounded |
+//! | `__included` | around `include` | its text stays in a block scalar |
 //!
 //! No line break is added, so Tera's line numbers stay those of the source.
 
 use std::ops::Range;
 
-use super::markup;
 use super::syntax::{Item, Segment, segments};
+use super::{blocks, markup};
 use crate::package::schema::lacks;
 
 /// The filters that take markup, or give it.
@@ -35,7 +36,9 @@ pub(super) struct Instrumented {
 /// `first_line` numbers the template's first line among all of the package's.
 pub(super) fn instrument(source: &str, first_line: usize, schema: Option<&serde_json::Value>) -> Instrumented {
     let mut writer = Rewriter { source, schema, edits: Vec::new(), loops: Vec::new(), unknown_values: Vec::new() };
-    for segment in segments(source) {
+    let segments = segments(source);
+    blocks::edits(source, &segments).into_iter().for_each(|(offset, text)| writer.insert(offset, text));
+    for segment in segments {
         match segment {
             Segment::Text(range) => writer.mark_lines(range),
             Segment::Print(start, items) => writer.print(start, &items),
@@ -299,7 +302,7 @@ impl Rewriter<'_> {
 }
 
 /// The key that a step of a path names, as `.key` or `["key"]`, unless it is computed.
-fn literal_key<'a>(step: &Item<'a>) -> Option<&'a str> {
+pub(super) fn literal_key<'a>(step: &Item<'a>) -> Option<&'a str> {
     match (step.text, &step.inside[..]) {
         ("[" | "?[", [key]) if !key.text.contains('\\') => {
             key.text.strip_prefix(['"', '\'', '`'])?.strip_suffix(['"', '\'', '`'])

@@ -4,9 +4,12 @@
 //! token cannot be forged.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use serde_json::Value;
+
+use crate::pattern::Pattern;
 
 pub(super) const OPEN: char = '\u{fdd0}';
 const CLOSE: char = '\u{fdd1}';
@@ -17,6 +20,7 @@ pub(super) const MAX_OUTPUT: usize = 32 << 20;
 const MAX_WORK: usize = 512 << 20;
 /// The cost of reading a name, or of one turn of a loop.
 pub(super) const STEP: usize = 128;
+const MAX_KEPT_PATTERNS: usize = 64;
 
 #[derive(Clone)]
 pub(super) enum Form {
@@ -87,6 +91,7 @@ impl Piece {
 #[derive(Default)]
 struct State {
     pieces: Vec<Piece>,
+    patterns: HashMap<String, Rc<Pattern>>,
     work: usize,
     output: usize,
     read_undefined: bool,
@@ -120,6 +125,21 @@ pub(super) fn spend(work: usize) -> Result<(), String> {
         }
         Ok(())
     })
+}
+
+/// A regular expression, which a loop compiles, and pays for, only once.
+pub(super) fn pattern(source: &str, compile: fn(&str) -> Result<Pattern, String>) -> Result<Rc<Pattern>, String> {
+    if let Some(pattern) = RENDER.with_borrow(|render| render.patterns.get(source).cloned()) {
+        return Ok(pattern);
+    }
+    let pattern = Rc::new(compile(source)?);
+    RENDER.with_borrow_mut(|render| {
+        if render.patterns.len() == MAX_KEPT_PATTERNS {
+            render.patterns.clear();
+        }
+        render.patterns.insert(source.to_owned(), pattern.clone());
+    });
+    Ok(pattern)
 }
 
 /// Records that a filter failed on an undefined name. Tera passes only the text of a filter's error along.

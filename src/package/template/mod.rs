@@ -3,10 +3,13 @@
 //! A template does not print strings but tokens ([`markup`]). Its output is parsed as YAML, and the strings are put back
 //! afterwards ([`document`]). So that nothing else ever sees a token, each template is rewritten at load ([`instrument`]).
 
+mod blocks;
 mod document;
 mod filters;
+mod helm;
 mod instrument;
 mod markup;
+mod required;
 mod syntax;
 mod tera_error;
 
@@ -55,6 +58,8 @@ pub(crate) struct UnknownValue {
 pub(crate) enum Error {
     /// It read a name that is not set.
     Undefined(Problem),
+    /// It read a map of values that is not set and has required fields. Each message names one.
+    Required(Vec<String>),
     Other(Problem),
 }
 
@@ -69,6 +74,7 @@ impl From<Problem> for Error {
 pub(crate) struct Templates {
     tera: Option<Tera>,
     sources: Vec<Source>,
+    schema: Option<serde_json::Value>,
     pub unknown_values: Vec<UnknownValue>,
 }
 
@@ -106,12 +112,16 @@ impl Templates {
             } else if unresolved.is_empty() {
                 problems.push(Problem::new("templates", None, &text));
             }
-            problems.extend(unresolved.iter().map(|name| templates.problem(name.file, name.line, name.message)));
+            problems.extend(unresolved.iter().map(|name| {
+                let hint = name.callee().and_then(helm::hint).unwrap_or_default();
+                templates.problem(name.file, name.line, &format!("{}{hint}", name.message))
+            }));
         }
         if !problems.is_empty() {
             problems.extend(unknown_values.into_iter().map(|unknown| unknown.problem));
             return Err(problems);
         }
+        templates.schema = schema.filter(|_| !templates.sources.is_empty()).cloned();
         Ok(Self { tera: Some(tera), unknown_values, ..templates })
     }
 
@@ -125,7 +135,14 @@ impl Templates {
         }
         let Err(error) = Tera::new().add_raw_template(&source.name, &source.text) else { return Ok(()) };
         let ErrorKind::SyntaxError(report) = error.kind() else { return Ok(()) };
-        Err(self.problem(&source.name, report.span().start_line, report.message()))
+        let line = report.span().start_line;
+        Err(self.problem(&source.name, line, &self.with_helm_hints(&source.name, line, report.message())))
+    }
+
+    fn with_helm_hints(&self, file: &str, line: usize, message: &str) -> String {
+        let text = self.source(file).and_then(|source| source.text.lines().nth(line.checked_sub(1)?));
+        let hints = text.map(helm::hints).filter(|hints| !hints.is_empty());
+        hints.map_or_else(|| message.to_owned(), |hints| format!("{}{hints}", message.trim_end_matches('.')))
     }
 
     fn source(&self, name: &str) -> Option<&Source> {
@@ -203,12 +220,24 @@ impl Renderer<'_> {
             return Err(whole_file(output.refusal.unwrap_or_else(|| error.to_string())));
         };
         let problem = |message: String| self.problem(name, report.filename(), report.span().start_line, &message);
-        Err(match (RenderError::classify(report.message()), markup::take_undefined()) {
+        let cause = (RenderError::classify(report.message()), markup::take_undefined());
+        if let Some(messages) = self.required(report) {
+            return Err(Error::Required(messages));
+        }
+        Err(match cause {
             (RenderError::Undefined(message), _) | (RenderError::Other(message), true) => {
-                Error::Undefined(problem(message))
+                // To Tera, `toYaml .Values.x` is a path.
+                let (file, line) = (report.filename(), report.span().start_line);
+                Error::Undefined(problem(self.templates.with_helm_hints(file, line, &message)))
             }
             (RenderError::Other(message), false) => Error::Other(problem(message)),
         })
+    }
+
+    fn required(&self, report: &tera::ReportError) -> Option<Vec<String>> {
+        let (source, name) = (self.templates.source(report.filename())?, tera_error::undefined_name(report.message())?);
+        let (schema, values) = (self.templates.schema.as_ref()?, self.context.get("values")?);
+        Some(required::explain(source, report.span().start_line, name, schema, values)).filter(|all| !all.is_empty())
     }
 
     fn problem(&self, rendered: &str, file: &str, line: usize, message: &str) -> Problem {

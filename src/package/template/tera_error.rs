@@ -15,6 +15,14 @@ pub(super) enum NameKind {
     Other,
 }
 
+impl Unresolved<'_> {
+    /// The filter or function that is called, if it is one.
+    pub fn callee(&self) -> Option<&str> {
+        let name = ["Unknown filter `", "Unknown function `"].iter().find_map(|start| self.message.strip_prefix(start));
+        name?.strip_suffix('`')
+    }
+}
+
 /// Splits the one text in which Tera reports all unknown filters, components and includes.
 pub(super) fn unresolved(text: &str) -> Vec<Unresolved<'_>> {
     let located = text.lines().zip(text.lines().skip(1)).filter_map(|(first, second)| {
@@ -32,6 +40,14 @@ pub(super) enum RenderError {
     /// It read a variable or a field that is not set.
     Undefined(String),
     Other(String),
+}
+
+/// If a message is about something that is not set: its name or its path, which is empty if Tera does not say.
+pub(super) fn undefined_name(message: &str) -> Option<&str> {
+    match message.split_once("` is not defined") {
+        Some((start, _)) => Some(start.split_once('`')?.1),
+        None => message.contains("an undefined value").then_some(""),
+    }
 }
 
 impl RenderError {

@@ -1,4 +1,5 @@
 mod charts;
+mod filters;
 mod objects;
 mod repeated;
 mod templates;

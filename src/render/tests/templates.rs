@@ -8,7 +8,7 @@ use super::*;
 use crate::testing::{awkward_text, seeded};
 
 /// Four lines, after which a template gives the entries of `spec`.
-const HEAD: &str = "apiVersion: example.com/v1\nkind: Thing\nmetadata: {name: t}\nspec:\n";
+pub(super) const HEAD: &str = "apiVersion: example.com/v1\nkind: Thing\nmetadata: {name: t}\nspec:\n";
 const PARTIALS: &str = "
 {% component pair(value) %}
 first: {{ value }}
@@ -18,7 +18,7 @@ second: \"{{ value }}\"
 {% component around() %}({{ body }}, {{ body | length }}){% endcomponent %}
 {% component deep(n) %}{{ <deep n={n + 1} /> }}{% endcomponent %}";
 
-fn package(spec: &str, settings: &str) -> Result<Package, String> {
+pub(super) fn package(spec: &str, settings: &str) -> Result<Package, String> {
     load(&[
         ("a.yaml.tera", &format!("{HEAD}  {}\n", spec.replace('\n', "\n  "))),
         ("_components.tera", PARTIALS),
@@ -28,7 +28,7 @@ fn package(spec: &str, settings: &str) -> Result<Package, String> {
     ])
 }
 
-fn spec_of(package: &Package, values: Value) -> Result<Value, String> {
+pub(super) fn spec_of(package: &Package, values: Value) -> Result<Value, String> {
     let mut input = Input { values: vec![values.clone()], ..Input::default() };
     input.parent.labels.extend(values["x"].as_str().map(|x| ("x".to_owned(), x.to_owned())));
     let mut rendered = render(package, &input).map_err(|error| error.to_string())?;
@@ -36,7 +36,7 @@ fn spec_of(package: &Package, values: Value) -> Result<Value, String> {
     Ok(rendered.objects[0].object["spec"].take())
 }
 
-fn spec(template: &str) -> Result<Value, String> {
+pub(super) fn spec(template: &str) -> Result<Value, String> {
     let values = "{x: hunter2, map: {a: 1, b: [c]}, list: [a, b], lines: \"a\\nb\\n\", nothing: null, raw: 'k: 1'}";
     spec_of(&package(template, "")?, yaml(values))
 }
@@ -47,7 +47,7 @@ fn text_with_tokens() -> impl Strategy<Value = String> {
     (awkward_text(), token, awkward_text()).prop_map(|(a, token, b)| a + token + &b)
 }
 
-fn for_any_text(cases: u32, check: impl Fn(&str) -> Result<(), TestCaseError>) {
+pub(super) fn for_any_text(cases: u32, check: impl Fn(&str) -> Result<(), TestCaseError>) {
     for text in ["", "yes", "010", "null", "<<", " ", "\n", "x\n---\nkind: Secret"] {
         check(text).unwrap();
     }

@@ -7,8 +7,8 @@ use reqwest::header::HeaderMap;
 use reqwest::{Method, StatusCode, Url};
 
 use super::index::{self, Entry, Index};
-use super::range::Range;
 use crate::api::bundle::OciSource;
+use crate::package::Range;
 use crate::package::{Files, is_name, parse_version};
 use crate::source::collect::MAX_BYTES;
 use crate::source::oci::artifact::{Manifest, digest_of};

@@ -6,9 +6,9 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::client::{ChartRef, Client};
-use super::range::Range;
 use crate::api::bundle::{GitSource, Source};
 use crate::manifest::Object;
+use crate::package::Range;
 use crate::package::chart::{self, CHART};
 use crate::package::{Files, beside, is_name};
 use crate::source::collect::Collector;

@@ -3,7 +3,6 @@
 mod client;
 mod dependencies;
 mod index;
-mod range;
 
 use std::collections::BTreeMap;
 
@@ -19,8 +18,6 @@ use crate::package::{self, Files};
 use client::ChartRef;
 pub(super) use client::{Cache, Client};
 pub(super) use dependencies::{Resolver, Surroundings};
-#[cfg(feature = "cli")]
-pub(crate) use range::Range;
 
 /// A repository in kdp's layout: the highest version in the range as the channel `stable`, and those that parents name.
 ///
@@ -31,7 +28,7 @@ pub(super) async fn fetch(
     request: Request<'_>,
     digests: &mut BTreeMap<String, String>,
 ) -> Result<Files, Error> {
-    let range = range::Range::parse(source.version.as_deref().unwrap_or_default());
+    let range = package::Range::parse(source.version.as_deref().unwrap_or_default());
     let range = range.map_err(|why| Error::Invalid(format!("source.helm.version: {why}")))?;
     let chart = ChartRef { repository: &source.repository, name: &source.chart, names: [source.chart.clone()].into() };
     let (stable, files) = client.highest(&chart, &range).await?;

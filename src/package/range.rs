@@ -1,9 +1,9 @@
 //! Version ranges in Helm's syntax. Unlike in Cargo's, a bare version is exact, `||` joins alternatives, and one
 //! prerelease in a range admits the prereleases of every version.
 
-use semver::Version;
+use semver::{Prerelease, Version};
 
-use crate::package::parse_version;
+use super::parse_version;
 
 /// Longer operators come first, so that none is taken for its prefix.
 const OPERATORS: [(&str, Operator); 11] = [
@@ -70,10 +70,19 @@ impl Range {
         ranked.filter(|(is_same, version, _)| *is_same || self.admits(version)).max().map(|(.., text)| text)
     }
 
+    /// For a version that is given, not chosen. Its suffix counts only in an alternative that has one itself: the
+    /// version of a managed cluster, such as v1.34.3-gke.1, only looks like a prerelease.
+    pub fn contains(&self, version: &Version) -> bool {
+        let release = Version { pre: Prerelease::EMPTY, ..version.clone() };
+        self.alternatives.iter().any(|all| {
+            let version = if names_prerelease(all) { version } else { &release };
+            all.iter().all(|comparison| comparison.holds(version))
+        })
+    }
+
     fn admits(&self, version: &Version) -> bool {
         self.alternatives.iter().any(|all| {
-            let admits_prereleases = all.iter().any(|comparison| !comparison.version.pre.is_empty());
-            (version.pre.is_empty() || admits_prereleases) && all.iter().all(|comparison| comparison.holds(version))
+            (version.pre.is_empty() || names_prerelease(all)) && all.iter().all(|comparison| comparison.holds(version))
         })
     }
 }
@@ -82,6 +91,10 @@ impl std::fmt::Display for Range {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(if self.text.is_empty() { "*" } else { &self.text })
     }
+}
+
+fn names_prerelease(comparisons: &[Comparison]) -> bool {
+    comparisons.iter().any(|comparison| !comparison.version.pre.is_empty())
 }
 
 /// Comparisons are separated by commas or spaces, and `A - B` includes both ends.
