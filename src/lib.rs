@@ -23,6 +23,8 @@ pub mod cli;
 mod cluster;
 #[cfg(feature = "controller")]
 pub mod controller;
+#[cfg(feature = "controller")]
+mod generate;
 pub mod health;
 mod manifest;
 #[cfg(feature = "controller")]

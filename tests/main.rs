@@ -19,3 +19,4 @@ mod rollout;
 mod sandbox;
 mod sources;
 mod support;
+mod values;

@@ -723,20 +723,20 @@ spec:
                     - Orphan
                   type: string
                 dependsOn:
-                  description: Parents that must be Ready before this one's changes are applied.
+                  description: Parents that must be Ready, or other objects that must be Current, before this one's changes are applied.
                   items:
                     properties:
                       group:
-                        description: The kind's API group, needed only if two groups have a kind of this name.
+                        description: The kind's API group. A core kind needs none, and a kind of parent only if two groups have it.
                         type: string
                       kind:
-                        description: AddonRelease, ClusterAddonRelease, or a bundle's own kind.
+                        description: A kind of parent, such as AddonRelease, or any other kind.
                         type: string
                       name:
-                        description: The parent's name.
+                        description: The object's name.
                         type: string
                       namespace:
-                        description: The parent's namespace. The default is this parent's.
+                        description: The object's namespace. The default is this parent's.
                         type: string
                     required:
                       - kind
@@ -793,24 +793,37 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 valuesFrom:
-                  description: Values kept in Secrets or ConfigMaps, which are watched. A later one wins.
+                  description: Values from Secrets, ConfigMaps or other objects, which are watched. A later one wins.
                   items:
                     properties:
+                      apiVersion:
+                        description: The object's API group and version. The default is v1.
+                        maxLength: 317
+                        pattern: "^([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+$"
+                        type: string
                       key:
-                        description: The key that holds the values as YAML. The default is values.yaml.
+                        description: The key of a Secret or a ConfigMap. It holds the values as YAML, or with targetPath one string. The default is values.yaml.
                         type: string
                       kind:
-                        description: Secret or ConfigMap.
-                        enum:
-                          - Secret
-                          - ConfigMap
+                        description: Secret or ConfigMap, or with `value` any kind.
+                        maxLength: 63
+                        pattern: "^[A-Z][A-Za-z0-9]*$"
                         type: string
                       name:
                         description: The object's name.
-                        pattern: "^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$"
+                        pattern: "^[A-Za-z0-9][A-Za-z0-9._:-]{0,252}$"
                         type: string
                       namespace:
                         description: The object's namespace. A cluster-scoped parent must give it; a namespaced one reads only its own.
+                        type: string
+                      optional:
+                        description: Go on without it while the object, the key or the field is not there.
+                        type: boolean
+                      targetPath:
+                        description: Where in the values it goes, such as db.password. Without it, what is read must be a map of values.
+                        type: string
+                      value:
+                        description: In place of a key, a CEL expression over the object, such as spec.clusterIP.
                         type: string
                     required:
                       - kind
@@ -874,6 +887,9 @@ spec:
                       version:
                         description: The child's app.kubernetes.io/version label.
                         type: string
+                      watchedOnly:
+                        description: Whether someone else manages it, so that it is only judged.
+                        type: boolean
                     required:
                       - apiVersion
                       - health
@@ -927,6 +943,11 @@ spec:
                   items:
                     type: string
                   type: array
+                generated:
+                  additionalProperties:
+                    type: string
+                  description: The names of the generated values that have been stored, each with the last request to rotate it.
+                  type: object
                 healthy:
                   description: True exactly when the Ready condition is True.
                   type: boolean
@@ -1020,6 +1041,9 @@ spec:
                   properties:
                     choice:
                       description: The version or the channel that the parent followed.
+                      type: string
+                    from:
+                      description: The revision that the rollout started from. Another bundle's rollout may have the same number.
                       type: string
                     number:
                       description: The rollout's number in the bundle's status.
@@ -1145,20 +1169,20 @@ spec:
                     - Orphan
                   type: string
                 dependsOn:
-                  description: Parents that must be Ready before this one's changes are applied.
+                  description: Parents that must be Ready, or other objects that must be Current, before this one's changes are applied.
                   items:
                     properties:
                       group:
-                        description: The kind's API group, needed only if two groups have a kind of this name.
+                        description: The kind's API group. A core kind needs none, and a kind of parent only if two groups have it.
                         type: string
                       kind:
-                        description: AddonRelease, ClusterAddonRelease, or a bundle's own kind.
+                        description: A kind of parent, such as AddonRelease, or any other kind.
                         type: string
                       name:
-                        description: The parent's name.
+                        description: The object's name.
                         type: string
                       namespace:
-                        description: The parent's namespace. The default is this parent's.
+                        description: The object's namespace. The default is this parent's.
                         type: string
                     required:
                       - kind
@@ -1215,24 +1239,37 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 valuesFrom:
-                  description: Values kept in Secrets or ConfigMaps, which are watched. A later one wins.
+                  description: Values from Secrets, ConfigMaps or other objects, which are watched. A later one wins.
                   items:
                     properties:
+                      apiVersion:
+                        description: The object's API group and version. The default is v1.
+                        maxLength: 317
+                        pattern: "^([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+$"
+                        type: string
                       key:
-                        description: The key that holds the values as YAML. The default is values.yaml.
+                        description: The key of a Secret or a ConfigMap. It holds the values as YAML, or with targetPath one string. The default is values.yaml.
                         type: string
                       kind:
-                        description: Secret or ConfigMap.
-                        enum:
-                          - Secret
-                          - ConfigMap
+                        description: Secret or ConfigMap, or with `value` any kind.
+                        maxLength: 63
+                        pattern: "^[A-Z][A-Za-z0-9]*$"
                         type: string
                       name:
                         description: The object's name.
-                        pattern: "^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$"
+                        pattern: "^[A-Za-z0-9][A-Za-z0-9._:-]{0,252}$"
                         type: string
                       namespace:
                         description: The object's namespace. A cluster-scoped parent must give it; a namespaced one reads only its own.
+                        type: string
+                      optional:
+                        description: Go on without it while the object, the key or the field is not there.
+                        type: boolean
+                      targetPath:
+                        description: Where in the values it goes, such as db.password. Without it, what is read must be a map of values.
+                        type: string
+                      value:
+                        description: In place of a key, a CEL expression over the object, such as spec.clusterIP.
                         type: string
                     required:
                       - kind
@@ -1252,7 +1289,7 @@ spec:
                 - message: a cluster-scoped parent acts with the controller's rights; to use serviceAccountName, create an AddonRelease
                   rule: "!has(self.serviceAccountName)"
                 - message: each valuesFrom entry of a cluster-scoped parent needs a namespace
-                  rule: "!has(self.valuesFrom) || self.valuesFrom.all(source, has(source.__namespace__))"
+                  rule: "!has(self.valuesFrom) || self.valuesFrom.all(source, has(source.__namespace__) || !(source.kind in ['Secret', 'ConfigMap']))"
             status:
               default:
                 observedGeneration: -1
@@ -1301,6 +1338,9 @@ spec:
                       version:
                         description: The child's app.kubernetes.io/version label.
                         type: string
+                      watchedOnly:
+                        description: Whether someone else manages it, so that it is only judged.
+                        type: boolean
                     required:
                       - apiVersion
                       - health
@@ -1354,6 +1394,11 @@ spec:
                   items:
                     type: string
                   type: array
+                generated:
+                  additionalProperties:
+                    type: string
+                  description: The names of the generated values that have been stored, each with the last request to rotate it.
+                  type: object
                 healthy:
                   description: True exactly when the Ready condition is True.
                   type: boolean
@@ -1447,6 +1492,9 @@ spec:
                   properties:
                     choice:
                       description: The version or the channel that the parent followed.
+                      type: string
+                    from:
+                      description: The revision that the rollout started from. Another bundle's rollout may have the same number.
                       type: string
                     number:
                       description: The rollout's number in the bundle's status.

@@ -54,7 +54,7 @@ pub(crate) fn core() -> [Value; 3] {
             "message": "a cluster-scoped parent acts with the controller's rights; to use serviceAccountName, create an AddonRelease",
         },
         {
-            "rule": "!has(self.valuesFrom) || self.valuesFrom.all(source, has(source.__namespace__))",
+            "rule": "!has(self.valuesFrom) || self.valuesFrom.all(source, has(source.__namespace__) || !(source.kind in ['Secret', 'ConfigMap']))",
             "message": "each valuesFrom entry of a cluster-scoped parent needs a namespace",
         },
     ]);

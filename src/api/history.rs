@@ -78,6 +78,8 @@ pub(crate) enum Outcome {
 pub(crate) struct RolloutPosition {
     /// The rollout's number in the bundle's status.
     pub number: i64,
+    /// The revision that the rollout started from. Another bundle's rollout may have the same number.
+    pub from: String,
     /// How often the rollout had been retried.
     #[serde(skip_serializing_if = "is_default")]
     pub retries: i64,

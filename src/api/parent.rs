@@ -16,6 +16,8 @@ pub(crate) const DEFAULT_CHANNEL: &str = "stable";
 pub(crate) const DEFAULT_HISTORY: i64 = 10;
 /// With the value "true" and `adopt`, the parent takes over the Helm release of its release name.
 pub(crate) const FROM_HELM_ANNOTATION: &str = "rollcall.dev/from-helm";
+/// With a generated value's name after it. Each new value of such an annotation makes that value anew.
+pub(crate) const ROTATE_ANNOTATION_PREFIX: &str = "rollcall.dev/rotate-";
 /// Marks a parent that `install` has suspended, so that the next install resumes it if this one is interrupted.
 pub(crate) const PAUSED: &str = "rollcall.dev/paused-by-install";
 /// The fields of an own kind's spec that are not values.
@@ -89,7 +91,7 @@ impl Choice {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Settings {
-    /// Values kept in Secrets or ConfigMaps, which are watched. A later one wins.
+    /// Values from Secrets, ConfigMaps or other objects, which are watched. A later one wins.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 32))]
     pub values_from: Vec<ValuesSource>,
@@ -117,7 +119,7 @@ pub(crate) struct Settings {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(regex(pattern = r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$"))]
     pub service_account_name: Option<String>,
-    /// Parents that must be Ready before this one's changes are applied.
+    /// Parents that must be Ready, or other objects that must be Current, before this one's changes are applied.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(length(max = 64))]
     pub depends_on: Vec<Dependency>,
@@ -172,36 +174,45 @@ pub(crate) enum FailurePolicy {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct ValuesSource {
-    /// Secret or ConfigMap.
-    pub kind: ValuesKind,
+    /// The object's API group and version. The default is v1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(regex(pattern = r"^([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+$"), length(max = 317))]
+    pub api_version: Option<String>,
+    /// Secret or ConfigMap, or with `value` any kind.
+    #[schemars(regex(pattern = r"^[A-Z][A-Za-z0-9]*$"), length(max = 63))]
+    pub kind: String,
     /// The object's name.
-    #[schemars(regex(pattern = r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$"))]
+    #[schemars(regex(pattern = r"^[A-Za-z0-9][A-Za-z0-9._:-]{0,252}$"))]
     pub name: String,
     /// The object's namespace. A cluster-scoped parent must give it; a namespaced one reads only its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub namespace: Option<String>,
-    /// The key that holds the values as YAML. The default is values.yaml.
+    /// The key of a Secret or a ConfigMap. It holds the values as YAML, or with targetPath one string. The default is values.yaml.
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum ValuesKind {
-    Secret,
-    ConfigMap,
+    /// In place of a key, a CEL expression over the object, such as spec.clusterIP.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub value: Option<String>,
+    /// Where in the values it goes, such as db.password. Without it, what is read must be a map of values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub target_path: Option<String>,
+    /// Go on without it while the object, the key or the field is not there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Dependency {
-    /// AddonRelease, ClusterAddonRelease, or a bundle's own kind.
+    /// A kind of parent, such as AddonRelease, or any other kind.
     pub kind: String,
-    /// The parent's name.
+    /// The object's name.
     pub name: String,
-    /// The kind's API group, needed only if two groups have a kind of this name.
+    /// The kind's API group. A core kind needs none, and a kind of parent only if two groups have it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<String>,
-    /// The parent's namespace. The default is this parent's.
+    /// The object's namespace. The default is this parent's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub namespace: Option<String>,
 }

@@ -91,6 +91,11 @@ impl Stage {
     pub fn approval_of(&self, revision: &str) -> String {
         format!("{}@{revision}", self.name)
     }
+
+    /// The entry there that lets this stage pass although none of its parents is Ready on a revision.
+    pub fn skip_of(&self, revision: &str) -> String {
+        format!("skip:{}", self.approval_of(revision))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

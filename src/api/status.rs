@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -67,6 +69,9 @@ pub struct Status {
     /// The change that this parent last took in a staged rollout of its bundle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) rollout: Option<RolloutPosition>,
+    /// The names of the generated values that have been stored, each with the last request to rotate it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) generated: BTreeMap<String, String>,
 }
 
 impl Default for Status {
@@ -90,6 +95,7 @@ impl Default for Status {
             current_render: None,
             last_handled_retry: String::new(),
             rollout: None,
+            generated: BTreeMap::new(),
         }
     }
 }
@@ -166,6 +172,9 @@ pub struct ChildStatus {
     /// The child's app.kubernetes.io/version label.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub version: String,
+    /// Whether someone else manages it, so that it is only judged.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub(crate) watched_only: bool,
 }
 
 impl ChildStatus {

@@ -69,6 +69,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     if let Some(root) = &args.repository_root {
         ensure!(root.is_dir(), "--repository-root {} is not a folder", root.display());
     }
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    return_large_buffers();
     let shutdown = super::sandbox::interruption()?;
     let options = Options {
         repository_root: args.repository_root,
@@ -87,4 +89,13 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     outcome?;
     tracing::info!("stopped");
     Ok(Outcome::Success)
+}
+
+/// Once glibc has freed a large buffer, it takes the next from its heaps, which it seldom shrinks. Memory would then grow
+/// with the size of the renders that have passed through. A fixed threshold turns that off.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[expect(unsafe_code, reason = "glibc has no other way to set this from within a process")]
+fn return_large_buffers() {
+    // SAFETY: it takes no pointer, and changes one setting under the allocator's own lock.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) };
 }

@@ -20,6 +20,7 @@ mod resume;
 mod retry;
 mod rollback;
 mod rollout;
+mod rotate;
 mod sandbox;
 mod show;
 mod status;
@@ -65,6 +66,7 @@ enum Command {
     History(history::Args),
     Rollback(rollback::Args),
     Retry(retry::Args),
+    Rotate(rotate::Args),
     Suspend(suspend::Args),
     Resume(resume::Args),
     Uninstall(uninstall::Args),
@@ -110,6 +112,7 @@ async fn run(command: Command) -> anyhow::Result<Outcome> {
         Command::Wait(args) => wait::run(args).await,
         Command::History(args) => history::run(args).await,
         Command::Rollback(args) => rollback::run(args).await,
+        Command::Rotate(args) => rotate::run(args).await,
         Command::Retry(args) => retry::run(args).await,
         Command::Suspend(args) => suspend::run(args).await,
         Command::Resume(args) => resume::run(args).await,

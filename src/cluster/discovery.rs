@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResourceList};
+use k8s_openapi::apimachinery::pkg::version::Info;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,9 +14,12 @@ use super::facts::CrdHintCache;
 use super::resource::{escape, group_version_path};
 use super::{Cluster, Error, Resource};
 use crate::manifest::GroupKind;
+use crate::render::ClusterFacts;
 
 /// How long a miss or a failure is cached, so that many parents do not each ask.
 const MISS_LIFETIME: Duration = Duration::from_millis(500);
+
+const FACTS_LIFETIME: Duration = Duration::from_secs(30);
 
 type Answer = (Instant, Result<Vec<Arc<Resource>>, Error>);
 
@@ -24,11 +28,29 @@ pub(crate) struct Discovery {
     /// By API version. Callers that ask at the same time share one request.
     answers: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Answer>>>>>,
     pub crd_hints: CrdHintCache,
+    facts: tokio::sync::Mutex<Option<(Instant, ClusterFacts)>>,
 }
 
 impl Discovery {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, answers: Mutex::default(), crd_hints: CrdHintCache::default() }
+        Self { cluster, answers: Mutex::default(), crd_hints: CrdHintCache::default(), facts: <_>::default() }
+    }
+
+    /// The cluster's version and its APIs. All parents share one answer for a while, and longer if it cannot be renewed.
+    pub async fn cluster_facts(&self) -> Result<ClusterFacts, Error> {
+        let mut cached = self.facts.lock().await;
+        if let Some((_, facts)) = cached.as_ref().filter(|(read_at, _)| read_at.elapsed() < FACTS_LIFETIME) {
+            return Ok(facts.clone());
+        }
+        let answers = tokio::try_join!(self.ask::<Info>("/version"), self.ask::<APIGroupList>("/apis"));
+        let facts = answers.map(|(info, list)| {
+            let versions = list.groups.into_iter().flat_map(|group| group.versions).map(|it| it.group_version);
+            let mut apis = Vec::from_iter(versions.chain(["v1".to_owned()]));
+            apis.sort();
+            ClusterFacts { version: info.git_version, apis }
+        });
+        let facts = facts.or_else(|error| cached.take().map(|(_, facts)| facts).ok_or(error))?;
+        Ok(cached.insert((Instant::now(), facts)).1.clone())
     }
 
     /// The CRD that defines a kind. It is read each time, since CRDs are too large to keep.

@@ -36,6 +36,10 @@ impl Resource {
         })
     }
 
+    pub fn secrets() -> Arc<Self> {
+        Self::known("v1", "Secret", "secrets")
+    }
+
     pub fn crds() -> Arc<Self> {
         Self::known("apiextensions.k8s.io/v1", CRD_KIND, "customresourcedefinitions")
     }

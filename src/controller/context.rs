@@ -10,11 +10,11 @@ use tokio::time::Instant;
 use super::bundles::Bundles;
 use super::child_watches::ChildWatches;
 use super::metrics::Metrics;
+use super::object_watches::ObjectWatches;
 use super::operator::Addon;
 use super::options::Options;
 use super::parents::{self, Parents};
 use super::queue::Queue;
-use super::value_watches::ValueWatches;
 use crate::cluster::{Cluster, Discovery, PodWatches};
 use crate::health::Judge;
 use crate::plan::Shard;
@@ -34,7 +34,7 @@ pub(super) struct Context {
     pub parents: Parents,
     pub packages: Packages,
     pub child_watches: ChildWatches,
-    pub value_watches: ValueWatches,
+    pub object_watches: ObjectWatches,
     pub pod_watches: Arc<PodWatches>,
     pub child_requests: Semaphore,
     pub renders: Semaphore,
@@ -72,7 +72,7 @@ impl Context {
         Self {
             discovery: Discovery::new(cluster.clone()),
             child_watches: ChildWatches::new(&cluster, &shard, &queue),
-            value_watches: ValueWatches::new(&cluster, &shard, &queue),
+            object_watches: ObjectWatches::new(&cluster, &shard, &queue),
             pod_watches: PodWatches::new(cluster.clone()),
             child_requests: Semaphore::new(CHILD_REQUESTS),
             renders: Semaphore::new(RENDERS),

@@ -13,6 +13,7 @@ mod garbage;
 mod leader;
 mod manager;
 mod metrics;
+mod object_watches;
 mod operator;
 mod options;
 mod parents;
@@ -20,7 +21,6 @@ mod queue;
 mod reconciler;
 mod server;
 mod throttle;
-mod value_watches;
 
 use std::sync::Arc;
 

@@ -10,6 +10,7 @@ pub(crate) const KEEP: &str = "rollcall.dev/keep";
 pub(crate) const HEALTH: &str = "rollcall.dev/health";
 const RECREATE: &str = "rollcall.dev/recreate";
 const APPLY: &str = "rollcall.dev/apply";
+pub(crate) const RESTART_ON_CHANGE: &str = "rollcall.dev/restart-on-change";
 const IGNORE_FIELDS: &str = "rollcall.dev/ignore-fields";
 /// Written by Rollcall: the parent that a child belongs to.
 pub(crate) const OWNER: &str = "rollcall.dev/owner";
@@ -17,6 +18,8 @@ pub(crate) const OWNER: &str = "rollcall.dev/owner";
 pub(crate) const DIGEST: &str = "rollcall.dev/digest";
 /// Written by Rollcall: the run and the phase that a chart's hook was created for.
 pub(crate) const HOOK_RUN: &str = "rollcall.dev/hook-run";
+/// Written by Rollcall: the requests for a rotation that the Secret of generated values has met.
+pub(crate) const ROTATED: &str = "rollcall.dev/rotated";
 /// Written by Rollcall: a child that is applied before a chart's hooks run, as Helm does with `crds/`.
 pub(crate) const BEFORE_HOOKS: &str = "rollcall.dev/before-hooks";
 
@@ -26,6 +29,8 @@ pub(crate) struct Policy {
     pub keep: bool,
     pub recreate: bool,
     pub apply_once: bool,
+    /// Someone else manages it. It is judged, and never written.
+    pub is_watched_only: bool,
     pub is_hook: bool,
     pub before_hooks: bool,
     pub ignored_fields: Vec<FieldPath>,
@@ -45,7 +50,9 @@ impl Policy {
                 KEEP => policy.keep = text.parse().map_err(|_| wrong("\"true\" or \"false\""))?,
                 RECREATE => policy.recreate = text.parse().map_err(|_| wrong("\"true\" or \"false\""))?,
                 APPLY if text == "once" => policy.apply_once = true,
-                APPLY => return Err(wrong("\"once\"")),
+                APPLY if text == "never" => policy.is_watched_only = true,
+                APPLY => return Err(wrong("\"once\" or \"never\"")),
+                RESTART_ON_CHANGE if text != "true" && text != "false" => return Err(wrong("\"true\" or \"false\"")),
                 HEALTH if text != "exists" => return Err(wrong("\"exists\"")),
                 IGNORE_FIELDS => {
                     let paths = text.split(',').map(str::trim).filter(|path| !path.is_empty()).map(FieldPath::parse);
@@ -54,15 +61,15 @@ impl Policy {
                 }
                 HOOK_RUN => (policy.is_hook, policy.recreate) = (true, true),
                 BEFORE_HOOKS => policy.before_hooks = true,
-                HEALTH | OWNER | DIGEST => {}
+                HEALTH | OWNER | DIGEST | ROTATED | RESTART_ON_CHANGE => {}
                 _ => {
                     return Err(format!(
-                        "annotation {key} is unknown; those under rollcall.dev/ are wave, keep, recreate, apply, ignore-fields and health"
+                        "annotation {key} is unknown; those under rollcall.dev/ are wave, keep, recreate, apply, ignore-fields, restart-on-change and health"
                     ));
                 }
             }
         }
-        Ok(policy)
+        Ok(Self { recreate: policy.recreate && !policy.is_watched_only, ..policy })
     }
 }
 
@@ -74,6 +81,15 @@ pub(crate) fn wave(object: &Value) -> i32 {
 /// Whether an object must never be deleted. On a live object, any value but "false" errs on the safe side.
 pub(crate) fn is_kept(object: &Value) -> bool {
     object.annotation(KEEP).map_or_else(|| object.group_kind().holds_data(), |keep| keep != "false")
+}
+
+/// Whether a text has [`RESTART_ON_CHANGE`] in it, as a key or in a JSON pointer.
+pub(crate) fn mentions_restart(text: &str) -> bool {
+    text.contains(RESTART_ON_CHANGE) || text.contains("rollcall.dev~1restart-on-change")
+}
+
+pub(crate) fn is_watched_only(manifest: &Value) -> bool {
+    manifest.annotation(APPLY) == Some("never")
 }
 
 /// Whether a live object is annotated so that Rollcall must not write to it.

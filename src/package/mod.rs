@@ -2,6 +2,7 @@
 
 pub(crate) mod chart;
 mod charts;
+pub(crate) mod generated;
 pub(crate) mod helm_release;
 pub(crate) mod kustomization;
 mod layout;
@@ -26,6 +27,7 @@ use crate::manifest::{self, Manifest, Problem, Usage};
 use chart::Chart;
 pub(crate) use charts::ChartUse;
 use charts::Charts;
+use generated::Generator;
 use kustomization::Kustomization;
 pub(crate) use layout::{KUSTOMIZATIONS, beside, content, folders, is_kustomization, is_manifest, kustomization_in};
 use patch::Patch;
@@ -55,6 +57,11 @@ pub(crate) struct Package {
     pub allow_empty: bool,
     /// Whether a template may read the parent's labels or annotations.
     pub reads_parent_metadata: bool,
+    /// Whether it has generated values, or a template may read `observed` or `cluster`.
+    pub reads_cluster: bool,
+    /// Whether a workload may have the annotation that restarts it when its configuration changes.
+    pub mentions_restart: bool,
+    pub generated: Vec<(String, Generator)>,
     pub patches: Vec<Patch>,
     /// As it is written.
     pub values_schema: Option<Value>,
@@ -122,6 +129,10 @@ impl Package {
         self.charts.iter().map(|used| &used.chart).find(|chart| chart.path == path)
     }
 
+    pub fn reads_cluster_facts(&self) -> bool {
+        self.templates.any_reads("cluster", "version") || self.templates.any_reads("cluster", "apis")
+    }
+
     /// Whether rendering it needs `helm` or `kustomize`.
     pub fn has_builds(&self) -> bool {
         !self.charts.is_empty() || !self.kustomizations.is_empty()
@@ -136,6 +147,8 @@ impl Package {
         if package.unmet_requirement.is_some() {
             return Ok(package);
         }
+        let mut texts = files.values().filter_map(|bytes| str::from_utf8(bytes).ok());
+        package.mentions_restart = texts.any(manifest::policy::mentions_restart);
         let charts = Charts::load(files, chart_entries.unwrap_or_default(), &mut problems);
         total.unpacked += charts.unpacked;
         let files = &charts.rest;
@@ -158,6 +171,7 @@ impl Package {
         let texts =
             sources.filter_map(|(path, bytes)| Some((path.clone(), problems.note(manifest::text(path, bytes))?)));
         let names = child_templates(&mut package.conditions, &mut package.observed_state);
+        let names = names.chain(package.generated.iter_mut().flat_map(|(name, generator)| generator.templates(name)));
         let texts = texts.chain(charts.templates.iter().map(|(name, text)| (name.clone(), text.as_str())));
         let texts: Vec<_> = texts.chain(names.map(|(name, text)| (name, text.as_str()))).collect();
         package.reads_parent_metadata = texts.iter().any(|(_, text)| may_read_parent_metadata(text));
@@ -165,6 +179,8 @@ impl Package {
             Ok(templates) => package.templates = templates,
             Err(errors) => problems.0.extend(errors),
         }
+        let reads_observed = package.observed_state.iter().any(|it| package.templates.any_reads("observed", &it.field));
+        package.reads_cluster = reads_observed || !package.generated.is_empty() || package.reads_cluster_facts();
         package.files = Some(data_files(files));
         if problems.0.is_empty() {
             return Ok(package);

@@ -5,10 +5,11 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::chart;
 use super::charts::ChartEntry;
+use super::generated::{Generator, MAX_GENERATED};
 use super::patch::Patch;
 use super::schema::Schema;
 use super::version::read_version;
@@ -33,6 +34,7 @@ pub(super) struct Settings {
     health: Option<Vec<Value>>,
     healthy_for: Option<Value>,
     charts: Option<Vec<Value>>,
+    generated: Option<Map<String, Value>>,
 }
 
 fn document(files: &Files, usage: &mut Usage) -> Result<Value, Problem> {
@@ -99,6 +101,16 @@ impl Settings {
         package.health = entries("health", settings.health, decode, problems);
         let healthy_for = settings.healthy_for.as_ref().map(read_healthy_for).transpose();
         package.healthy_for = problems.note(healthy_for.map_err(within("healthyFor"))).flatten().unwrap_or_default();
+        let generated = settings.generated.unwrap_or_default();
+        if generated.len() > MAX_GENERATED {
+            problems
+                .0
+                .push(problem(format!("generated: there are more than {MAX_GENERATED} values; split the package")));
+        }
+        for (name, written) in generated.into_iter().take(MAX_GENERATED) {
+            let generator = Generator::read(&name, &written).map_err(|why| problem(format!("generated.{name}: {why}")));
+            package.generated.extend(problems.note(generator).map(|generator| (name, generator)));
+        }
         Some(entries("charts", settings.charts, decode, problems))
     }
 }

@@ -210,6 +210,20 @@ impl TrackedChild {
         }
     }
 
+    /// Like [`Self::cached_outcome`], for a child that is only watched.
+    pub fn watched_outcome(&mut self, rules: &HealthRules, cx: &mut Context<'_>) -> Option<ChildOutcome> {
+        match cx.live.watched(&self.desired) {
+            Ok(live) => {
+                let is_judged = live?.serial.is_some_and(|serial| self.health.is_valid_for(serial, cx.now.timestamp));
+                is_judged.then(|| self.report(Conclusion::UpToDate, rules, cx))
+            }
+            Err(verdict) => {
+                self.health = HealthCache::default();
+                Some(self.without_object(rules, verdict).into())
+            }
+        }
+    }
+
     /// The child's last verdict, overridden by whatever keeps it from being applied.
     pub fn report(&mut self, conclusion: Conclusion, rules: &HealthRules, cx: &mut Context<'_>) -> ChildOutcome {
         let judged = self.health.report(cx);

@@ -77,7 +77,11 @@ enum Next {
 
 impl Attempt {
     pub fn new(child: &TrackedChild, gate: Gate, cx: &Context<'_>) -> Self {
-        let live = cx.live.get(&child.desired.api_version, &child.desired.id);
+        let Desired { api_version, id, policy, .. } = &child.desired;
+        let live = match policy.is_watched_only {
+            true => cx.live.watched(&child.desired).ok().flatten(),
+            false => cx.live.get(api_version, id),
+        };
         let must_read = match &child.state {
             ChildState::Cached => false,
             ChildState::Uncertain => true,
@@ -85,6 +89,7 @@ impl Attempt {
             _ => live.is_none(),
         };
         let next = match must_read {
+            _ if policy.is_watched_only => Next::Judge(Conclusion::UpToDate, None),
             true if child.is_backing_off(cx.now) => Next::Judge(Conclusion::Refused, None),
             true => Next::Get,
             false => Next::Decide,

@@ -1,4 +1,4 @@
-//! `dependsOn`: other parents that must be Ready before this one's changes are applied.
+//! `dependsOn`: other parents that must be Ready, or objects that must be Current, before changes are applied.
 //!
 //! A dependency's Ready counts only if it is about what that parent should be running now. Its bundle or its values
 //! can change with no new generation, and until it has been reconciled its status still says Ready.
@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use super::install::Hold;
 use crate::api::parent::Dependency;
+use crate::health::{Health, Verdict};
 use crate::manifest::{GroupKind, ObjectId};
 use crate::status::{Obstacle, Reason};
 
@@ -41,11 +42,19 @@ impl From<String> for Unmet {
     }
 }
 
-/// The parent that an entry in the `dependsOn` of `of` names.
-pub(crate) fn identify(dependency: &Dependency, of: &ObjectId, parents: &impl Parents) -> Result<ObjectId, Unmet> {
-    let Dependency { kind, name, group, namespace } = dependency;
+/// The kinds of parent that an entry may mean, each with whether it is namespaced. With none, it names another object.
+pub(crate) fn parent_kinds(
+    Dependency { kind, group, .. }: &Dependency,
+    parents: &impl Parents,
+) -> Vec<(GroupKind, bool)> {
     let mut fitting = parents.kinds();
     fitting.retain(|(served, _)| served.kind == *kind && group.as_ref().is_none_or(|group| *group == served.group));
+    fitting
+}
+
+/// The parent that an entry in the `dependsOn` of `of` names.
+pub(crate) fn identify(dependency: &Dependency, of: &ObjectId, parents: &impl Parents) -> Result<ObjectId, Unmet> {
+    let (Dependency { kind, name, namespace, .. }, fitting) = (dependency, parent_kinds(dependency, parents));
     let message = match (&fitting[..], namespace.as_deref().unwrap_or(&of.namespace)) {
         ([(served, false)], _) => return Ok(served.named("", name)),
         ([_], "") => format!("dependsOn: {kind} {name} is namespaced; give `namespace`"),
@@ -76,6 +85,17 @@ pub(crate) fn check(id: &ObjectId, dependant: &ObjectId, parents: &impl Parents)
     // A source can change back before the dependency's status changes at all.
     let is_transient = state.ready_on.is_some();
     Err(Unmet { message: format!("waits for {id}, which is not Ready"), is_transient })
+}
+
+/// Whether an object that is no parent lets its dependant's changes through.
+pub(crate) fn check_object(id: &ObjectId, verdict: &Verdict) -> Result<(), Unmet> {
+    let why = if verdict.message.is_empty() { verdict.health.to_string() } else { verdict.message.clone() };
+    let is_transient = verdict.stale || verdict.health == Health::Unknown;
+    if verdict.health == Health::Current {
+        Ok(())
+    } else {
+        Err(Unmet { message: format!("waits for {id}: {why}"), is_transient })
+    }
 }
 
 /// The hold that these unmet dependencies amount to, if there are any.

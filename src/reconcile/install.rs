@@ -159,7 +159,8 @@ impl Install {
 
     fn start_apply(&mut self, state: &ParentState) -> Step {
         self.applied = Observation::default();
-        Step::Apply(Waves::new(self.gate, !self.is_dry_run, self.hooks_before(state)))
+        let incomplete_wave = state.render.as_ref().and_then(|render| render.waiting.wave);
+        Step::Apply(Waves::new(self.gate, !self.is_dry_run, self.hooks_before(state), incomplete_wave))
     }
 
     fn after_apply(&mut self, outcomes: Vec<ChildOutcome>, state: &mut ParentState, cx: &Context<'_>) -> Step {
@@ -170,9 +171,18 @@ impl Install {
         outcomes.into_iter().for_each(|outcome| outcome.add_to(&mut self.applied));
 
         let is_open = self.gate == Gate::Open;
+        if let Some(render) = state.render.as_ref().filter(|_| !state.is_complete()) {
+            self.is_held = true;
+            self.applied
+                .obstacles
+                .push(Obstacle::with_messages(Reason::ManifestsNotReady, render.waiting.messages.clone()));
+        }
         match self.hooks_before(state) {
             Some(phase) if is_open && may_start_hooks => Step::HooksBefore(HookRunner::new(phase)),
-            None if self.is_dry_run || (is_open && is_all_applied) => Step::Prune(Prune::new(DeletionPolicy::Delete)),
+            // The objects of a file that waits would look like former children.
+            None if state.is_complete() && (self.is_dry_run || (is_open && is_all_applied)) => {
+                Step::Prune(Prune::new(DeletionPolicy::Delete))
+            }
             _ => self.postpone_prune(state, cx),
         }
     }
@@ -182,7 +192,7 @@ impl Install {
         let mut candidates = prune::cached_candidates(state, cx);
         self.is_held |= candidates.iter().any(|candidate| candidate.action != PruneAction::Leave);
         candidates.retain(|candidate| waves::is_unreachable_webhook(&candidate.live.object, &state.children));
-        if candidates.is_empty() || self.gate != Gate::Open {
+        if candidates.is_empty() || self.gate != Gate::Open || !state.is_complete() {
             return Step::Done;
         }
         Step::RemoveUnreachableWebhooks(Removal::new(candidates, DeletionPolicy::Delete, state, cx))

@@ -116,6 +116,9 @@ impl Observe {
                     (Verdict::new(Health::Current, Child::SHARED, ""), self.obstacle.is_none());
             } else if self.obstacle.is_some() {
                 continue;
+            } else if old.watched_only {
+                let verdict = Verdict::new(Health::Unknown, "Unreadable", "is not checked until the package is back");
+                (child.verdict, child.is_watched_only) = (verdict, true);
             } else if cx.live.unknown_kinds().iter().any(|unknown| unknown.kind == id.kind) {
                 child.verdict = Verdict::new(Health::Unknown, "Unreadable", "its kind cannot be looked up");
             }

@@ -1,11 +1,12 @@
 //! The parent, as it was when a reconcile began.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::parent::{DeletionPolicy, ParentSpec};
+use crate::api::parent::{DeletionPolicy, ParentSpec, ROTATE_ANNOTATION_PREFIX};
 use crate::api::{FINALIZER, RETRY_ANNOTATION, Status};
 use crate::manifest::{Object, ObjectId, policy};
 use crate::plan::{ApplySet, Inventory, PART_OF, Rights, Shard};
@@ -51,6 +52,14 @@ impl Parent {
         self.object.annotation(RETRY_ANNOTATION).filter(|request| *request != self.status.last_handled_retry)
     }
 
+    /// The requests to make a generated value anew, by its name.
+    pub fn rotation_requests(&self) -> BTreeMap<String, String> {
+        let request = |(key, value): (&String, &Value)| {
+            Some((key.strip_prefix(ROTATE_ANNOTATION_PREFIX)?.to_owned(), value.as_str()?.to_owned()))
+        };
+        self.object["metadata"]["annotations"].as_object().into_iter().flatten().filter_map(request).collect()
+    }
+
     /// The patch that makes `--cascade=orphan` outlast a restart, unless it is not needed.
     pub fn orphaning_patch(&self) -> Option<Value> {
         let is_needed = self.object.annotation(ORPHANING).is_none() && self.finalizers().any(|it| it == FINALIZER);
@@ -60,7 +69,7 @@ impl Parent {
     /// Where it is recorded to have children. The status counts too, as `kubectl replace` wipes annotations.
     pub fn recorded_inventory(&self) -> Inventory {
         let mut inventory = Inventory::of(&self.object);
-        self.status.children.iter().for_each(|child| inventory.add(&child.id()));
+        self.status.children.iter().filter(|child| !child.watched_only).for_each(|child| inventory.add(&child.id()));
         inventory
     }
 

@@ -91,7 +91,7 @@ impl Prune {
     }
 
     fn start(&mut self, state: &mut ParentState, cx: &Context<'_>) -> Round {
-        state.desired().chain(state.pending_hooks()).for_each(|desired| self.inventory.add(&desired.id));
+        state.managed().chain(state.pending_hooks()).for_each(|desired| self.inventory.add(&desired.id));
         self.unknown = cx.live.unknown_kinds().to_vec();
         self.found = cached_candidates(state, cx);
         let (watched, unknown) = (cx.live.watched_kinds(), &self.unknown);
@@ -170,7 +170,7 @@ impl Prune {
 
 /// The cached objects that this parent applied and no longer desires.
 pub(super) fn cached_candidates(state: &mut ParentState, cx: &Context<'_>) -> Vec<PruneCandidate> {
-    let desired: HashSet<_> = state.desired().map(|it| (&it.id.kind, &*it.id.namespace, &*it.id.name)).collect();
+    let desired: HashSet<_> = state.managed().map(|it| (&it.id.kind, &*it.id.namespace, &*it.id.name)).collect();
     let undesired = cx.live.children(&|kind, namespace, name| !desired.contains(&(kind, namespace, name)));
     let candidates = Vec::from_iter(undesired.into_iter().filter_map(|live| marked_candidate(live, state, cx)));
     // Remembered by name, in case one loses its label before its turn comes.
@@ -187,7 +187,11 @@ fn marked_candidate(live: Live, state: &ParentState, cx: &Context<'_>) -> Option
 
 fn candidate(live: Live, action: PruneAction, state: &ParentState, cx: &Context<'_>) -> Option<PruneCandidate> {
     // One object can be served under two groups, and be desired under the other.
-    let is_desired = state.children.iter().any(|child| child.uid.as_deref() == Some(live.object.meta("uid")));
+    let same = state.children.iter().find(|child| child.uid.as_deref() == Some(live.object.meta("uid")));
+    let is_desired = same.is_some_and(|child| !child.desired.policy.is_watched_only);
+    // A child that is now only watched has been handed to someone else.
+    let is_handed_over = state.desired().any(|it| it.policy.is_watched_only && it.id == live.object.id());
+    let action = if is_handed_over && action == PruneAction::Delete { PruneAction::Release } else { action };
     let action =
         hook_state::prune_action(state.hooks.as_deref(), &live.object, action, cx.parent.object.is_terminating());
     let rollback =

@@ -1,5 +1,6 @@
 //! Decides whether a status is written now, later or not at all, and whether it is worth an Event.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::history::{self, Observed};
@@ -41,8 +42,12 @@ pub(crate) struct Progress<'a> {
     pub retry: Option<&'a str>,
     /// Set if the package was chosen by its bundle's rollout.
     pub rollout: Option<(Rollout<'a>, &'a Member)>,
+    /// Whether the package is known, and no rollout has chosen it.
+    pub is_unstaged: bool,
     /// The digest of the inputs, if the render takes a rollout's change back.
     pub rolled_back_with: Option<&'a str>,
+    /// `status.generated`, if the package has such values.
+    pub generated: Option<BTreeMap<String, String>>,
 }
 
 /// The status for an observation, with the parent's history and its part in a rollout.
@@ -63,6 +68,7 @@ fn fold(
     }
     (status.history, status.current_render) = (recorded.entries, recorded.current_render);
     progress.retry.inspect(|retry| status.last_handled_retry = (*retry).to_owned());
+    progress.generated.iter().for_each(|generated| status.generated.clone_from(generated));
     // A commit that leaves the package as it is must not cost every parent a write.
     let is_news = status.revision != previous.revision || (previous.source_revision.is_empty() && status != *previous);
     if let Some(source_revision) = progress.source_revision.filter(|_| is_news) {
@@ -70,6 +76,8 @@ fn fold(
     }
     if let Some((rollout, member)) = progress.rollout {
         status.rollout = rollout.position(member, &status, progress.rolled_back_with, now.timestamp);
+    } else if progress.is_unstaged && status.revision != previous.revision {
+        status.rollout = None;
     }
     status
 }

@@ -12,7 +12,7 @@ use super::timing::{Now, Requeue};
 use crate::health::{self, CrdHints, Verdict, cause::Cause};
 use crate::manifest::{GroupKind, ObjectId};
 use crate::plan::cascade::SearchScope;
-use crate::plan::{Drift, ImmutableChange, Replacement};
+use crate::plan::{Desired, Drift, ImmutableChange, Replacement};
 use crate::status::Observation;
 
 /// An object as the API server has it, or lately had it.
@@ -37,6 +37,8 @@ pub(crate) trait LiveObjects: Sync {
     fn get(&self, api_version: &str, id: &ObjectId) -> Option<Live>;
     /// All cached objects that are annotated as this parent's, and whose kind, namespace and name pass `filter`.
     fn children(&self, filter: &dyn Fn(&GroupKind, &str, &str) -> bool) -> Vec<Live>;
+    /// The object of a child that is only watched. The error says why it cannot be read.
+    fn watched(&self, child: &Desired) -> Result<Option<Live>, Verdict>;
     /// False only if that other parent is known not to exist.
     fn parent_may_exist(&self, id: &ObjectId) -> bool;
     /// Whether the autoscaler that [`Request::IsAutoscaled`] found is still there.

@@ -13,7 +13,7 @@ use crate::plan::{self, PruneAction, hook};
 pub(super) fn remove_failed_jobs(state: &mut ParentState, cx: &Context<'_>) -> Option<Removal> {
     std::mem::take(&mut state.reruns_failed_jobs).then_some(())?;
     state.hooks.iter_mut().for_each(|hooks| hooks.run.progress.failure = None);
-    let desired = Vec::<&ObjectId>::from_iter(state.desired().chain(state.pending_hooks()).map(|it| &it.id));
+    let desired = Vec::<&ObjectId>::from_iter(state.managed().chain(state.pending_hooks()).map(|it| &it.id));
     let mut failed = cx.live.children(&|kind, _, _| hook::runs_to_completion(kind));
     failed.retain(|live| {
         (has_ended_as(&live.object, "Failed") || live.object["status"]["phase"] == "Failed")

@@ -19,6 +19,7 @@ use crate::health::Health;
 use crate::manifest::{Object, ObjectId};
 use crate::plan::hook::{Hook, HookPhases};
 use crate::plan::{self, Desired, ForwardReference, Inventory};
+use crate::render::Waiting;
 use crate::status::{Child, Obstacle};
 
 /// Everything that a render depends on. Two equal values give the same children.
@@ -67,6 +68,7 @@ pub(crate) struct Render {
     pub(super) autoscaled: Vec<ObjectId>,
     pub(super) forward_references: Vec<ForwardReference>,
     pub(super) rollback: Option<Rollback>,
+    pub(super) waiting: Waiting,
 }
 
 struct LastRender {
@@ -111,7 +113,10 @@ impl ParentState {
     /// The state of a parent that this process has not seen before.
     pub fn new(parent: &Parent) -> Self {
         let may_exist = parent.status.children.iter().filter(|child| child.health != Health::NotFound);
-        let to_prune = may_exist.filter(|child| child.reason != Child::SHARED).map(|child| child.id()).collect();
+        let to_prune = may_exist
+            .filter(|child| child.reason != Child::SHARED && !child.watched_only)
+            .map(|child| child.id())
+            .collect();
         Self { to_prune, ..Self::default() }
     }
 
@@ -168,8 +173,13 @@ impl ParentState {
         let mut earlier: HashMap<ObjectId, TrackedChild> =
             self.children.drain(..).map(|child| (child.desired.id.clone(), child)).collect();
         let mut track = |desired: Desired| {
-            if let Some(child) = earlier.remove(&desired.id) {
-                return child.with_desired(desired);
+            let is_watched_only = desired.policy.is_watched_only;
+            // To have watched an object is no claim to it.
+            let same = earlier.remove(&desired.id).filter(|it| it.desired.policy.is_watched_only == is_watched_only);
+            match same {
+                Some(child) => return child.with_desired(desired),
+                None if is_watched_only => return TrackedChild::new(desired, LastApplied::Nothing),
+                None => {}
             }
             self.inventory.add(&desired.id);
             let last_applied = match self.to_prune.remove(&desired.id) {
@@ -188,6 +198,15 @@ impl ParentState {
         self.children = children;
         self.children.shrink_to_fit();
         self.last_render = Some(LastRender { inputs, error: None });
+    }
+
+    /// Call this after [`Self::set_render`] of a render that lacks some of its files.
+    pub fn set_waiting(&mut self, waiting: Waiting) {
+        self.render.iter_mut().for_each(|render| render.waiting = waiting.clone());
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.render.as_ref().is_some_and(|render| render.waiting.messages.is_empty())
     }
 
     /// Call this after [`Self::set_render`] of a chart, or before an uninstall. `hooks` are those of the two `phases`,
@@ -216,7 +235,8 @@ impl ParentState {
     /// The inventory with the children and hooks that are about to be written.
     pub(super) fn extend_inventory(&mut self) -> &Inventory {
         let hooks = self.hooks.iter().flat_map(|hooks| hooks.pending()).map(|hook| &hook.desired);
-        for desired in self.children.iter().map(|child| &child.desired).chain(hooks) {
+        let children = self.children.iter().map(|child| &child.desired).filter(|it| !it.policy.is_watched_only);
+        for desired in children.chain(hooks) {
             self.inventory.add(&desired.id);
         }
         &self.inventory
@@ -246,7 +266,10 @@ impl ParentState {
     }
 
     fn drop_children(&mut self) {
-        let applied = self.children.drain(..).filter(|child| child.last_applied != LastApplied::Nothing);
+        let applied = self
+            .children
+            .drain(..)
+            .filter(|child| child.last_applied != LastApplied::Nothing && !child.desired.policy.is_watched_only);
         self.to_prune.extend(applied.map(|child| child.desired.id));
     }
 
@@ -266,6 +289,11 @@ impl ParentState {
 
     pub fn desired(&self) -> impl Iterator<Item = &Desired> {
         self.children.iter().map(|child| &child.desired)
+    }
+
+    /// The desired children that Rollcall writes.
+    pub fn managed(&self) -> impl Iterator<Item = &Desired> {
+        self.desired().filter(|child| !child.policy.is_watched_only)
     }
 
     pub fn rules(&self) -> Option<&HealthRules> {
@@ -311,6 +339,7 @@ impl Render {
             autoscaled: autoscalers.filter_map(|autoscaler| plan::scale_target(&autoscaler.object())).collect(),
             forward_references: plan::forward_references(&Vec::from_iter(&objects)),
             rollback: None,
+            waiting: Waiting::default(),
         }
     }
 }

@@ -51,7 +51,8 @@ pub(super) struct Waves {
 }
 
 impl Waves {
-    pub fn new(gate: Gate, awaits_lower_waves: bool, hooks: Option<HookPhase>) -> Self {
+    /// `unready_wave` is the lowest wave that lacks the objects of a file that waits.
+    pub fn new(gate: Gate, awaits_lower_waves: bool, hooks: Option<HookPhase>, unready_wave: Option<i32>) -> Self {
         Self {
             gate,
             awaits_lower_waves,
@@ -61,7 +62,7 @@ impl Waves {
             blocker: None,
             next: 0,
             attempts: BTreeMap::new(),
-            unready_wave: None,
+            unready_wave,
             new_groups: HashSet::new(),
         }
     }
@@ -140,6 +141,7 @@ impl Waves {
         let gate = if is_blocked { Gate::RepairsOnly } else { self.gate };
         let child = &mut children[at];
         self.outcomes[at] = match cx.live.check_kind(&child.desired.api_version, &child.desired.id.kind) {
+            _ if child.desired.policy.is_watched_only => child.watched_outcome(&render.rules, cx),
             Ok(()) => child.cached_outcome(&render.rules, cx),
             Err(problem) => {
                 let package_has_crd = self.new_groups.contains(&child.desired.id.kind.group);
@@ -163,6 +165,10 @@ impl Waves {
                 (child.verdict, child.waiting) = (Verdict::new(health, Child::WAITING, message), true);
             }
             let desired = &children[at].desired;
+            if desired.policy.is_watched_only {
+                // There is nothing to apply, even if it does not exist.
+                (child.applied, child.is_watched_only) = (true, true);
+            }
             if !(child.is_current() && child.applied) || child.is_stabilizing {
                 // An autoscaler cannot be healthy before its target exists, so its health counts from that wave on.
                 let targets = render.forward_references.iter().filter(|to| to.from == at && to.need == Need::Target);

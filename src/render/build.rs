@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Error, ErrorKind, Input};
+use super::waiting::Fields;
+use super::{Error, ErrorKind, Input, Rendered};
 use crate::manifest::is_word;
 use crate::package::template::Renderer;
 use crate::package::{ChartUse, Package};
@@ -51,16 +52,30 @@ pub(crate) fn builds(package: &Package, input: &Input) -> Result<Vec<Build>, Err
     }
     super::check_input(package, input)?;
     let values = super::values(package, input)?;
-    list(package, input, &values, &super::renderer(package, input, &values))
+    let mut rendered = Rendered { observed_state: package.observed_state.clone(), ..<_>::default() };
+    list(package, input, &values, &mut super::renderer(package, input, &values), &mut rendered)
 }
 
-/// The charts come first.
+/// The charts come first. While the values of one wait for the cluster there are none, and `rendered` says so.
 pub(super) fn list(
     package: &Package,
     input: &Input,
     values: &Value,
-    renderer: &Renderer<'_>,
+    renderer: &mut Renderer<'_>,
+    rendered: &mut Rendered,
 ) -> Result<Vec<Build>, Error> {
+    let fields = Fields::new(package, input, &rendered.observed_state);
+    let templates = package.charts.iter().filter(|_| package.reads_cluster).filter_map(|used| used.values.as_ref());
+    let waits =
+        Vec::from_iter(templates.filter_map(|file| fields.try_render(file, || renderer.value(file)).ok()?.err()));
+    if !waits.is_empty() {
+        rendered.waiting.messages.extend(waits);
+        if input.from_cluster.is_live {
+            rendered.waiting.wave = Some(rendered.waiting.wave.unwrap_or(0).min(0));
+            return Ok(Vec::new());
+        }
+        fields.set_variables(renderer, true);
+    }
     let chart = |used: &ChartUse| {
         let failed = |error| Error::of_templates(vec![error]);
         let release = used.release.as_ref().map(|template| renderer.text(template)).transpose().map_err(failed)?;

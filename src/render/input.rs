@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::FromCluster;
 use crate::api::parent::ParentSpec;
 use crate::manifest::Object;
 
@@ -32,6 +33,12 @@ pub(crate) struct Input {
     pub operator_version: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release_name: Option<String>,
+    #[serde(skip_serializing_if = "is_offline")]
+    pub from_cluster: FromCluster,
+}
+
+fn is_offline(from_cluster: &FromCluster) -> bool {
+    !from_cluster.is_live
 }
 
 impl Input {
@@ -54,6 +61,7 @@ impl Input {
             common_labels: spec.settings.common_labels.clone(),
             operator_version,
             release_name: spec.settings.release_name.clone(),
+            from_cluster: FromCluster::default(),
         }
     }
 

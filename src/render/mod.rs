@@ -3,12 +3,16 @@
 mod build;
 mod built;
 mod checks;
+mod from_cluster;
 mod images;
 mod input;
 mod patches;
 mod port_names;
 mod repeated;
+mod restart;
 mod strategic;
+mod templates;
+mod waiting;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -16,20 +20,24 @@ use std::fmt;
 use serde_json::{Map, Value, json};
 
 use crate::api::repeat::{ConditionRule, ObservedField};
-use crate::manifest::{GroupKind, Manifest, Object, Problem, Usage};
+use crate::manifest::{GroupKind, Manifest, Object, Problem};
 use crate::package::patch::Patch;
 use crate::package::schema::{self, Violation};
 use crate::package::template::Renderer;
-use crate::package::{Package, Part, SETTINGS, child_templates, template};
+use crate::package::{Package, SETTINGS, template};
 pub(crate) use build::{Build, Built, builds};
 pub(crate) use built::crds;
 pub(crate) use built::documents as chart_documents;
+pub(crate) use from_cluster::{
+    CERTIFICATE_FIELDS, ClusterFacts, FromCluster, Generated, Needs, SALT, has_needs, needs, secret_name,
+};
 pub(crate) use input::Input;
+pub(crate) use waiting::Waiting;
 
 const MAX_OBJECTS: usize = 10_000;
 const MAX_MESSAGES: usize = 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Rendered {
     /// Where children go by default.
     pub namespace: String,
@@ -42,6 +50,7 @@ pub(crate) struct Rendered {
     pub warnings: Vec<Problem>,
     pub conditions: Vec<ConditionRule>,
     pub observed_state: Vec<ObservedField>,
+    pub waiting: Waiting,
 }
 
 impl Rendered {
@@ -145,11 +154,12 @@ pub(crate) fn render(package: &Package, input: &Input) -> Result<Rendered, Error
 pub(crate) fn render_built(package: &Package, input: &Input, built: &[Built]) -> Result<Rendered, Error> {
     check_input(package, input)?;
     let values = values(package, input)?;
-    let (renderer, mut usage) = (renderer(package, input, &values), package.usage);
-    let mut rendered = run_templates(package, input, &renderer, &mut usage)?;
-    let output = built::read(package, &build::list(package, input, &values, &renderer)?, built, &mut usage)?;
+    let (mut renderer, mut usage) = (renderer(package, input, &values), package.usage);
+    let mut rendered = templates::run(package, input, &mut renderer, &mut usage)?;
+    let builds = build::list(package, input, &values, &mut renderer, &mut rendered)?;
+    let output = built::read(package, &builds, built, &mut usage)?;
     rendered.notes = output.notes;
-    let Rendered { namespace, objects, hooks, .. } = &mut rendered;
+    let Rendered { namespace, objects, hooks, waiting, .. } = &mut rendered;
     objects.extend(output.manifests);
     check_count(objects)?;
     let is_empty = objects.is_empty();
@@ -159,18 +169,21 @@ pub(crate) fn render_built(package: &Package, input: &Input, built: &[Built]) ->
         let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
         objects.insert(0, Manifest { object, file: "createNamespace".to_owned(), line: 1 });
     }
+    objects.extend(from_cluster::generated_secret(package, input, objects));
     checks::addressable(objects)?;
     place(objects, namespace);
     if !package.patches.is_empty() || !input.patches.is_empty() {
-        patch(objects, package, input)?;
+        // A patch's target may be in a chart or a file that waits, and whose objects are not known.
+        patch(objects, package, input, !waiting.messages.is_empty())?;
         checks::addressable(objects)?;
         place(objects, namespace);
     }
-    if (is_empty || objects.is_empty()) && !package.allow_empty {
+    if (is_empty || objects.is_empty()) && !package.allow_empty && waiting.messages.is_empty() {
         return Err(Error::failed(
             "the package renders no objects, so every child would be deleted; if that is meant, set allowEmpty in rollcall.yaml",
         ));
     }
+    let withheld = waiting.withhold(objects, |manifest| manifest.file.ends_with(waiting::MARK));
     for Manifest { object, .. } in objects.iter_mut() {
         if let Some(registry) = input.registry() {
             images::rewrite(object, registry);
@@ -183,6 +196,7 @@ pub(crate) fn render_built(package: &Package, input: &Input, built: &[Built]) ->
         input.common_labels.iter().for_each(|(key, value)| object.set_label(key, value));
     }
     repeated::resolve(&mut rendered)?;
+    restart::stamp(&mut rendered, input, &withheld)?;
     Ok(rendered)
 }
 
@@ -233,6 +247,7 @@ fn renderer<'a>(package: &'a Package, input: &Input, values: &Value) -> Renderer
     context.insert("imageRegistry", input.registry().unwrap_or_default());
     context.insert("package", &json!({"name": package.name, "version": package.version}));
     context.insert_value("files", package.files.clone().into());
+    input.from_cluster.variables(package, false).iter().for_each(|(name, value)| context.insert(*name, value));
     package.templates.renderer(context)
 }
 
@@ -241,51 +256,6 @@ fn check_count(objects: &[Manifest]) -> Result<(), Error> {
         return Err(Error::failed(format!("the package renders more than {MAX_OBJECTS} objects; split it")));
     }
     Ok(())
-}
-
-fn run_templates(
-    package: &Package,
-    input: &Input,
-    renderer: &Renderer<'_>,
-    usage: &mut Usage,
-) -> Result<Rendered, Error> {
-    let (mut objects, mut problems) = (Vec::new(), Vec::new());
-    for part in &package.parts {
-        let manifests = match part {
-            Part::Template(name) => renderer.objects(name, usage),
-            Part::Plain(file, objects) => {
-                objects.iter().map(|(line, json)| Ok(parse_plain(file, *line, json)?)).collect()
-            }
-        };
-        manifests.map_or_else(|problem| problems.push(problem), |manifests| objects.extend(manifests));
-        if usage.is_exceeded() {
-            break;
-        }
-        check_count(&objects)?;
-    }
-    let (mut conditions, mut observed_state) = (package.conditions.clone(), package.observed_state.clone());
-    for (name, field) in child_templates(&mut conditions, &mut observed_state) {
-        renderer.text(&name).map_or_else(|problem| problems.push(problem), |text| *field = text);
-    }
-    // An include that is wrong is so for each template that uses it.
-    problems.dedup();
-    if !problems.is_empty() {
-        return Err(Error::of_templates(problems));
-    }
-    Ok(Rendered {
-        namespace: namespace(package, input).to_owned(),
-        objects,
-        hooks: Vec::new(),
-        notes: String::new(),
-        warnings: Vec::new(),
-        conditions,
-        observed_state,
-    })
-}
-
-fn parse_plain(file: &str, line: usize, json: &str) -> Result<Manifest, Problem> {
-    let object = json.parse().map_err(|error| Problem::new(file, Some(line), format!("{error}")))?;
-    Ok(Manifest { object, file: file.to_owned(), line })
 }
 
 /// Gives each namespaced object a namespace, and takes it from the others.
@@ -304,13 +274,16 @@ fn place(manifests: &mut [Manifest], namespace: &str) {
     }
 }
 
-fn patch(manifests: &mut Vec<Manifest>, package: &Package, input: &Input) -> Result<(), Error> {
+fn patch(manifests: &mut Vec<Manifest>, package: &Package, input: &Input, is_partial: bool) -> Result<(), Error> {
+    let present = Vec::from_iter(manifests.iter().filter(|_| is_partial).map(|manifest| manifest.object.clone()));
+    let is_skipped = |patch: &Patch| is_partial && !present.iter().any(|object| patch.target.matches(object));
     let mut patcher = patches::Patcher::new(manifests);
+    let mut apply = |patch: &Patch| if is_skipped(patch) { Ok(()) } else { patcher.apply(patch) };
     for (index, patch) in package.patches.iter().enumerate() {
-        patcher.apply(patch).map_err(|error| Error::failed(format!("{SETTINGS}: patches[{index}]: {error}")))?;
+        apply(patch).map_err(|error| Error::failed(format!("{SETTINGS}: patches[{index}]: {error}")))?;
     }
     for (index, written) in input.patches.iter().enumerate() {
-        let applied = Patch::parse(written).and_then(|patch| patcher.apply(&patch));
+        let applied = Patch::parse(written).and_then(|patch| apply(&patch));
         applied.map_err(|error| Error::failed(format!("spec.patches[{index}]: {error}")))?;
     }
     Ok(())

@@ -68,7 +68,8 @@ pub(crate) fn advance(
 ) -> Advanced {
     // First, since they were meant for the change before any new one.
     handle_requests(&mut status, requests);
-    if let Some((revision, offers)) = offered {
+    if let Some((revision, mut offers)) = offered {
+        keep_followed(&mut offers, &status.to_offers, members);
         take_change(&mut status, revision, offers);
     }
     if status.phase == RolloutPhase::Done {
@@ -77,7 +78,7 @@ pub(crate) fn advance(
     let (judged, mut recheck_at) = judge_all(Rollout { spec, status: &status }, members, now);
     status.stages = count(Rollout { spec, status: &status }, &judged);
     if !status.phase.is_stopped() {
-        note_failures(spec, &mut status, &judged, cause);
+        note_failures(spec, &mut status, &judged, cause, now);
     }
     if status.phase == RolloutPhase::Halted && spec.on_failure == RolloutFailurePolicy::Rollback {
         status.phase = RolloutPhase::RolledBack;
@@ -131,6 +132,18 @@ fn handle_requests(status: &mut RolloutStatus, requests: Requests<'_>) {
             status.message = format!("aborted at stage {}", status.stage);
         }
         status.phase = RolloutPhase::RolledBack;
+    }
+}
+
+/// Keeps a version or a channel that has left the source for as long as a parent follows it. Otherwise its return with
+/// another package would be no change, and would reach every parent at once.
+fn keep_followed(offers: &mut Offers, before: &Offers, members: &[&Member]) {
+    for Member { choice, .. } in members {
+        if let Some(revision) = before.get(choice).filter(|_| offers.get(choice).is_none()) {
+            offers.revisions.insert(choice.clone(), revision.to_owned());
+            let source_revision = before.source_revisions.get(revision).cloned();
+            offers.source_revisions.extend(source_revision.map(|it| (revision.to_owned(), it)));
+        }
     }
 }
 
@@ -229,6 +242,7 @@ fn note_failures(
     status: &mut RolloutStatus,
     judged: &[Judged<'_>],
     cause: &dyn Fn(&Member) -> String,
+    now: Timestamp,
 ) {
     let allowed = usize::try_from(spec.max_failures).unwrap_or_default();
     let failed = Vec::from_iter(judged.iter().filter(|it| it.standing == Standing::Failed).map(|it| it.member));
@@ -240,8 +254,16 @@ fn note_failures(
     if status.failed.len() > allowed {
         let count = failed.len().max(status.failed.len());
         let mut lines = vec![format!("{} failed by stage {}", parents(count), status.stage)];
-        let cause =
-            |it: &Member| if it.rejected.is_some() { "taken back with rollbackTo".to_owned() } else { cause(it) };
+        let cause = |member: &Member| {
+            let since = member.position.as_ref().and_then(|it| it.unready_since);
+            let is_late =
+                since.and_then(|since| deadline::expires_at(since, spec.deadline())).is_some_and(|it| it <= now);
+            match spec.deadline().filter(|_| is_late) {
+                _ if member.rejected.is_some() => "taken back with rollbackTo".to_owned(),
+                Some(deadline) => format!("not Ready within {}: {}", span(deadline), cause(member)),
+                None => cause(member),
+            }
+        };
         lines.extend(failed.iter().take(MAX_EXPLAINED).map(|member| format!("{}: {}", member.name(), cause(member))));
         (status.phase, status.message) = (RolloutPhase::Halted, lines.join("\n"));
     }
@@ -262,8 +284,10 @@ fn run_stage(
     now: Timestamp,
 ) -> StageResult {
     let (stage, own) = (&spec.stages[index], Vec::from_iter(judged.iter().filter(|it| it.stage == index)));
-    let is_approved = || approvals.split(',').any(|approval| approval.trim() == stage.approval_of(&status.to));
-    if !own.is_empty() && stage.approval && status.admitted.is_empty() && !is_approved() {
+    let [is_approved, is_skipped] = [stage.approval_of(&status.to), stage.skip_of(&status.to)]
+        .map(|wanted| approvals.split(',').any(|approval| approval.trim() == wanted));
+    let had_parents = !own.is_empty() || !status.admitted.is_empty();
+    if !own.is_empty() && stage.approval && status.admitted.is_empty() && !is_approved {
         status.phase = RolloutPhase::AwaitingApproval;
         status.message = format!("stage {} waits for `rollcall rollout approve`", stage.name);
         return StageResult::Waits(None);
@@ -285,13 +309,25 @@ fn run_stage(
         status.message = format!("stage {} waits for {names}{more} to be Ready", stage.name);
         return StageResult::Waits(None);
     }
-    if own.is_empty() || stage.soak().is_zero() {
+    let is_ready = |it: &&&Judged<'_>| {
+        it.standing != Standing::Failed && it.member.is_ready() && is_on_change(Rollout { spec, status }, it.member)
+    };
+    let ready = Vec::from_iter(own.iter().filter(is_ready).filter_map(|it| it.member.report));
+    // Otherwise suspending or deleting a failing canary would send its change on to all the others.
+    if ready.is_empty() && had_parents && !is_skipped && judged.iter().any(|it| it.stage > index) {
+        (status.phase, status.soaking_since) = (RolloutPhase::Progressing, None);
+        status.message = format!(
+            "no parent of stage {} is Ready on the change; to go on without one, run `rollcall rollout skip`",
+            stage.name
+        );
+        return StageResult::Waits(None);
+    }
+    if ready.is_empty() || stage.soak().is_zero() {
         return StageResult::Passed;
     }
 
     // A parent that was unready for too short a time to be seen starts the soak again.
-    let ready = own.iter().filter(|it| it.standing == Standing::Ready).filter_map(|it| it.member.report);
-    let since = ready.map(|report| report.since).fold(status.soaking_since.unwrap_or(whole_seconds(now)), Ord::max);
+    let since = ready.iter().map(|it| it.since).fold(status.soaking_since.unwrap_or(whole_seconds(now)), Ord::max);
     // Stored times are cut to whole seconds.
     let end = since.saturating_add(stage.soak()).and_then(|end| end.saturating_add(SignedDuration::from_secs(1)));
     let Some(end) = end.ok().filter(|end| now < *end) else { return StageResult::Passed };

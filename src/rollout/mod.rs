@@ -13,6 +13,7 @@
 //! Guarantees, which the simulation checks:
 //!
 //! - A stage starts only when those before it are Ready, have soaked, and it is approved if it must be.
+//! - A stage that has had parents passes only once one of them is Ready on the change, unless someone skips it.
 //! - No more parents move at once than `maxConcurrent`. An admission is never withdrawn, except by going back.
 //! - A stopped rollout stays stopped until a retry or another change.
 
@@ -33,6 +34,7 @@ use crate::api::bundle::BundleStatus;
 use crate::api::history::RolloutPosition;
 use crate::api::rollout::{RolloutPhase, RolloutSpec, RolloutStatus};
 use crate::api::whole_seconds;
+use crate::status::Reason;
 
 /// In `admitted`, for a stage with no limit.
 const ALL: &str = "*";
@@ -92,9 +94,12 @@ impl<'a> Rollout<'a> {
         let Some(revision) = self.revision_for(member).filter(|_| takes_part) else { return member.position.clone() };
         let earlier = self.position_of(member);
         let same = earlier.filter(|it| it.revision == revision && it.retries == self.status.retries);
-        let is_due = !status.healthy && !member.is_paused;
+        // As in a parent's own history, the deadline does not run while the change waits for a dependency.
+        let is_held = status.ready().is_some_and(|ready| ready.reason == Reason::DependencyNotReady.to_string());
+        let is_due = !status.healthy && !member.is_paused && !is_held;
         Some(RolloutPosition {
             number: self.status.number,
+            from: self.status.from.clone(),
             retries: self.status.retries,
             choice: member.choice.clone(),
             revision: revision.to_owned(),
@@ -151,6 +156,7 @@ impl<'a> Rollout<'a> {
     }
 
     fn position_of(self, member: &'a Member) -> Option<&'a RolloutPosition> {
-        member.position.as_ref().filter(|it| it.number == self.status.number && it.choice == member.choice)
+        let RolloutStatus { number, from, .. } = self.status;
+        member.position.as_ref().filter(|it| (it.number, &it.from, &it.choice) == (*number, from, &member.choice))
     }
 }

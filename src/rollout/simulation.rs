@@ -54,7 +54,7 @@ pub(super) struct Fleet {
     /// Every status that the bundle has had.
     statuses: Vec<RolloutStatus>,
     pub parents: Vec<SimulatedParent>,
-    /// The package in the source.
+    /// The package in the source. Empty if it has none.
     pub offered: String,
     pub approvals: String,
     pub retry: Option<String>,
@@ -63,7 +63,8 @@ pub(super) struct Fleet {
 }
 
 fn offers(package: &str) -> Offers {
-    Offers { revisions: [(Offers::ANY_CHANNEL.to_owned(), package.to_owned())].into(), ..<_>::default() }
+    let offer = (!package.is_empty()).then(|| (Offers::ANY_CHANNEL.to_owned(), package.to_owned()));
+    Offers { revisions: offer.into_iter().collect(), ..<_>::default() }
 }
 
 impl Fleet {

@@ -22,6 +22,8 @@ pub struct Child {
     pub waiting: bool,
     /// It is Current, but has not been for the package's `healthyFor`.
     pub(crate) is_stabilizing: bool,
+    /// Someone else manages it.
+    pub(crate) is_watched_only: bool,
     /// Conditions to repeat on the parent, under their names there.
     pub conditions: Vec<Condition>,
     /// Values for `observedState`, each with its dotted path.
@@ -63,6 +65,7 @@ impl Child {
             applied: false,
             waiting: false,
             is_stabilizing: false,
+            is_watched_only: false,
             conditions: Vec::new(),
             state: Vec::new(),
         }

@@ -91,6 +91,7 @@ pub fn fold(observation: &Observation, previous: &Status, now: Timestamp) -> Sta
         current_render: previous.current_render,
         last_handled_retry: previous.last_handled_retry.clone(),
         rollout: previous.rollout.clone(),
+        generated: previous.generated.clone(),
     }
 }
 
@@ -163,6 +164,7 @@ fn entries(children: &[&Child], previous: &Status, now: Timestamp) -> Vec<ChildS
             last_transition_time: unchanged.and_then(|old| old.last_transition_time).or(Some(whole_seconds(now))),
             spec_up_to_date: child.applied && !child.verdict.stale,
             version: child.version.clone(),
+            watched_only: child.is_watched_only,
         }
     };
     children.iter().take(MAX_CHILDREN).enumerate().map(entry).collect()

@@ -19,10 +19,12 @@ pub enum Reason {
     ManifestsNotReady,
     AwaitingStatus,
     Normal,
-    /// A new render was not Ready in time. Like `RolledBack`, it is given in place of any reason above.
+    /// A new render was not Ready in time. It and the reasons below are given in place of any above.
     DeadlineExceeded,
     /// A new render has failed, and an earlier one runs in its place.
     RolledBack,
+    /// A generated value is no longer in its Secret, and is not made again unless someone asks.
+    GeneratedValueLost,
 }
 
 impl std::fmt::Display for Reason {

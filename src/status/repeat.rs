@@ -56,7 +56,7 @@ fn repeat(rule: &ConditionRule, live: &Value, observed: bool, is_settled: bool) 
     reported.iter().filter_map(one).collect()
 }
 
-fn read(field: &ObservedField, live: &Value) -> Option<Value> {
+pub(crate) fn read(field: &ObservedField, live: &Value) -> Option<Value> {
     let value = if live.is("", "Secret") {
         // Annotations go too: kubectl's holds a copy of the data.
         let mut harmless = live.clone();

@@ -123,7 +123,14 @@ impl Builder<'_> {
                 let unlisted = |error| BuildFailure::transient(format!("cannot look for the children: {error}"));
                 let live = self.live_children(inventory).await.map_err(unlisted)?;
                 // A chart's CRDs and its namespace are there before its hooks have run, and outlast an uninstall.
-                if live.iter().map(Value::group_kind).any(|kind| !kind.is_crd() && !kind.is_namespace()) {
+                let is_sign = |live: &&Value| !live.group_kind().is_crd() && !live.group_kind().is_namespace();
+                // So are the package's own objects, if the chart has waited for a value from the cluster.
+                let may_have_waited = self.input.from_cluster.is_live;
+                if live
+                    .iter()
+                    .filter(is_sign)
+                    .any(|it| !may_have_waited || it.annotation("meta.helm.sh/release-name").is_some())
+                {
                     return self.recover(&live, *is_unchanged).await;
                 }
                 if takeover::is_takeover(self.parent) {

@@ -7,7 +7,9 @@ use super::{Error, Read, Storage, Subject};
 use crate::api::Status;
 use crate::api::history::HistoryEntry;
 use crate::api::repeat::{ConditionRule, ObservedField};
+use crate::cluster::{Cluster, Resource};
 use crate::health::Rule;
+use crate::manifest::{Object, ObjectId};
 use crate::plan::{Desired, Rights};
 use crate::reconcile::{HealthRules, Parent};
 use crate::status::mask::Mask;
@@ -33,6 +35,8 @@ pub(crate) struct HistoryContent {
     pub observed_state: Vec<ObservedField>,
     /// The secrets in the children, which `valuesFrom` may no longer hold.
     pub mask: Mask,
+    /// The encoded id of the child that holds the generated values, if there is one.
+    pub generated_secret: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +73,7 @@ impl HistoryContent {
             conditions: rules.conditions.clone(),
             observed_state: rules.observed_state.clone(),
             mask,
+            generated_secret: None,
         }
     }
 
@@ -93,6 +98,8 @@ pub(crate) enum Unrestorable {
     Lost { number: i64, secret: String },
     #[error("render {0} was made for another bundle or serviceAccountName")]
     OtherRights(i64),
+    #[error("render {0} has generated values that have changed since, or are lost")]
+    Rotated(i64),
     #[error("cannot read the stored render {0}: {1}")]
     Unreadable(i64, Error),
 }
@@ -113,4 +120,19 @@ pub(crate) async fn read_entry(
         Read::Found(_, summary, content) if summary.inputs == *inputs => Ok(content),
         _ => Err(Unrestorable::Lost { number, secret: format!("{}/{}", storage.namespace(), subject.name()) }),
     }
+}
+
+/// Going back must not put an earlier password or certificate into a child.
+pub(crate) async fn check_generated(
+    cluster: &Cluster,
+    content: &HistoryContent,
+    number: i64,
+) -> Result<(), Unrestorable> {
+    let Some(id) = content.generated_secret.as_deref().and_then(ObjectId::decode) else { return Ok(()) };
+    let live = cluster.read(&Resource::secrets(), &id.namespace, &id.name).await;
+    let live = live.map_err(|error| Unrestorable::Unreadable(number, error.into()))?.unwrap_or_default();
+    let stored = content.children.iter().filter(|child| child.object.id() == id);
+    let mut values = stored.filter_map(|secret| secret.object["data"].as_object()).flatten();
+    let is_changed = |(key, value): (&String, &Value)| live["data"].get(key) != Some(value);
+    if values.any(is_changed) { Err(Unrestorable::Rotated(number)) } else { Ok(()) }
 }

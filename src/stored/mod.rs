@@ -14,7 +14,7 @@ mod takeover;
 
 pub(crate) use builder::{BuildFailure, Builder, Origin, Output, Previous, UPGRADE_WITHOUT_RECORD};
 pub(crate) use encoding::{Listed, Subject, Version};
-pub(crate) use history::{HistoryContent, HistorySummary, Unrestorable, find_entry, read_entry};
+pub(crate) use history::{HistoryContent, HistorySummary, Unrestorable, check_generated, find_entry, read_entry};
 pub(crate) use package::{PackageContent, PackageSummary};
 pub(crate) use render::{RenderContent, RenderSummary, digest};
 pub(crate) use storage::{Error, Read, Storage};

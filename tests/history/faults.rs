@@ -17,6 +17,19 @@ fn is_back(parent: &Value) -> bool {
 }
 
 #[test]
+fn a_lost_record_of_the_running_render_is_stored_again() {
+    let world = World::new();
+    let (scene, controller) = (Scene::within(&world, "history-again"), world.controller(&[]));
+    scene.bundle(&[("a.yaml", &super::app("app:1"))]);
+    scene.release(json!({"history": 3})).ready();
+    let names = super::records(&scene);
+    drop(controller);
+    world.request("DELETE", &format!("{}/{}", super::STATE, names[0]), &Value::Null).unwrap();
+    let _controller = world.controller(&[]);
+    until("the record", || super::records(&scene) == names);
+}
+
+#[test]
 fn killed_at_every_step_it_ends_on_the_last_good_render_and_never_retries() {
     let world = World::new();
     let (scene, proxy) = (Scene::within(&world, "rollback-killed"), world.proxy());

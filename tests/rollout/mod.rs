@@ -4,7 +4,7 @@ mod faults;
 
 use serde_json::{Value, json};
 
-use crate::support::command::assert_contains;
+use crate::support::command::{assert_contains, run};
 use crate::support::parent::condition;
 use crate::support::scene::{API, Scene, config_map, deployment};
 use crate::support::world::{World, eventually, until};
@@ -181,6 +181,27 @@ fn a_stage_waits_for_its_approval_and_an_abort_or_a_broken_source_harms_no_other
 
     publish(&scene, &app("app:3"), &Value::Null);
     until("the change to reach both", || running(&scene, "app:3").len() == 2 && stored_packages(&scene) == 0);
+    until("no position to be left", || parents(&scene).iter().all(|parent| parent["status"]["rollout"].is_null()));
+}
+
+#[test]
+fn a_suspended_canary_holds_its_stage_until_that_is_skipped() {
+    let scene = Scene::new("rollout-skip");
+    let rollout = json!({"stages": [canary("0s"), {"name": "rest"}]});
+    publish(&scene, &app("app:1"), &rollout);
+    add(&scene, "canary", json!({"tier": "canary"}), 0);
+    add(&scene, "other", json!({}), 0);
+    until_rolled_out(&scene, 2);
+    let command = |args: &[&str]| run(&mut scene.world.rollcall(args), "");
+    assert_contains(&command(&["rollout", "skip", &scene.name]).stderr, "is Done, so there is nothing to skip");
+
+    command(&["suspend", "ar/canary", "-n", &scene.name]).success();
+    publish(&scene, &app("app:2"), &rollout);
+    let status = || command(&["rollout", "status", &scene.name]).stdout;
+    until("the stage to wait", || status().contains("no parent of stage canary is Ready"));
+    assert_eq!(running(&scene, "app:1").len(), 2);
+    command(&["rollout", "skip", &scene.name]).success();
+    until("the other to move", || running(&scene, "app:2") == ["other"]);
 }
 
 #[test]

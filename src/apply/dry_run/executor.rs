@@ -12,9 +12,10 @@ use serde_json::Value;
 use super::{Action, Effect, Error};
 use crate::apply::{Executor, Kinds, reads};
 use crate::cluster::{self, Cluster, Discovery, Query, Resource};
+use crate::health::Verdict;
 use crate::manifest::policy::OWNER;
 use crate::manifest::{GroupKind, Object, ObjectId};
-use crate::plan::{self, Replacement};
+use crate::plan::{self, Desired, Replacement};
 use crate::reconcile::{
     ApplyReason, DeleteReason, HealthFacts, Live, LiveObjects, Parent, PatchReason, PodReport, Reply, Request,
     Response, UnknownKind,
@@ -309,6 +310,11 @@ impl LiveObjects for DryRun<'_> {
             Vec::from_iter(notes.children.iter().filter(|(id, _)| filter(&id.kind, &id.namespace, &id.name)));
         passing.sort_by_key(|(id, _)| *id);
         passing.into_iter().map(|(_, object)| Live { object: object.clone(), serial: None }).collect()
+    }
+
+    /// Nothing is ever written to such a child, so a dry run need not read it.
+    fn watched(&self, _: &Desired) -> Result<Option<Live>, Verdict> {
+        Ok(None)
     }
 
     fn parent_may_exist(&self, id: &ObjectId) -> bool {

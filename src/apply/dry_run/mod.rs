@@ -17,6 +17,7 @@ use crate::reconcile::{
     ErrorKind, Goal, HealthRules, HookProgress, HookRun, LiveObjects, Outcome, Parent, ParentState, RefusalCause,
     RenderInputs, Requeue, Scheduler,
 };
+use crate::render::Waiting;
 use crate::status::Child;
 use executor::{DryRun, overlay};
 
@@ -68,8 +69,8 @@ pub(crate) enum Error {
 }
 
 pub(crate) enum Direction {
-    /// To a new render, which has these hooks.
-    Forward { hooks: HashSet<ObjectId> },
+    /// To a new render, which has these hooks, and may lack files that wait.
+    Forward { hooks: HashSet<ObjectId>, waiting: Waiting },
     /// To a render from the history.
     Back,
 }
@@ -89,13 +90,14 @@ pub(crate) async fn preview(
     state.set_render(parent, inputs, desired, HealthRules::default());
     // Going back leaves some out.
     let desired = Vec::from_iter(state.desired().cloned());
-    if let Direction::Forward { hooks } = direction {
+    if let Direction::Forward { hooks, waiting } = direction {
+        state.set_waiting(waiting);
         // No hook is tried, but what they have left must not look like former children.
         let finished = HookRun { id: String::new(), is_upgrade: true, progress: HookProgress::finished() };
         state.set_hooks(finished, HookPhases::around_apply(true), Vec::new(), hooks);
     }
     state.distrust_cache();
-    let kinds = Kinds::resolve(discovery, parent, &Vec::from_iter(&desired), state.inventory(), &[]).await;
+    let kinds = Kinds::resolve(discovery, parent, &Vec::from_iter(state.managed()), state.inventory(), &[]).await;
     let executor = DryRun::new(reader, writer, discovery, parent, kinds.map_err(|_| Error::Changed)?).await?;
     let scheduler = Scheduler::new(parent, &mut state, &mut requeue, Goal::DryRun);
     let Outcome::Observed(observation) = run(scheduler, &executor).await else { return Err(Error::Changed) };

@@ -12,14 +12,14 @@ use crate::manifest::{self, Object, Problem};
 use crate::package::chart::CHART;
 use crate::package::patch::Patch;
 use crate::package::{Package, Version};
-use crate::render::{self, Input, Rendered};
+use crate::render::{self, ClusterFacts, FromCluster, Input, Rendered};
 use crate::status::{Child, Observation, Status, fold};
 use crate::tools::{BuildError, Tools};
 
 const EXPECTED: &str = ".expected.yaml";
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a map with fields such as `values`")]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map with fields such as `values`")]
 struct Written {
     name: Option<String>,
     namespace: Option<String>,
@@ -28,6 +28,8 @@ struct Written {
     error: Option<String>,
     observed: Option<Vec<Value>>,
     status: Option<Map<String, Value>>,
+    observed_state: Option<Map<String, Value>>,
+    cluster: Option<ClusterFacts>,
 }
 
 pub(super) struct Case {
@@ -41,6 +43,8 @@ pub(super) struct Case {
     pub observed: Vec<Value>,
     /// Part of the status that must follow.
     pub status: Option<Value>,
+    /// What templates see as `observed` and `cluster`.
+    from_cluster: FromCluster,
 }
 
 impl Case {
@@ -58,7 +62,8 @@ impl Case {
     pub fn read(file: &str, text: &str, bundle: &str) -> Result<Self, Problem> {
         let problem = |message: String| Problem::new(file, None, message);
         let written: Option<Written> = manifest::decode(&manifest::read_value(file, text)?).map_err(problem)?;
-        let Written { name, namespace, values, spec, error, observed, status } = written.unwrap_or_default();
+        let Written { name, namespace, values, spec, error, observed, status, observed_state, cluster } =
+            written.unwrap_or_default();
         let mut spec = spec.unwrap_or_default();
         spec.insert("bundle".to_owned(), bundle.into());
         spec.extend(values.map(|values| ("values".to_owned(), values.into())));
@@ -76,6 +81,7 @@ impl Case {
             error,
             observed: observed.unwrap_or_default(),
             status: status.map(Value::Object),
+            from_cluster: FromCluster { observed: observed_state.into(), cluster, ..<_>::default() },
         })
     }
 
@@ -86,7 +92,12 @@ impl Case {
 
     /// The outer error is no fault of the package's, such as a missing `helm`, and so is never what a case expects.
     pub async fn render(&self, package: &Package) -> anyhow::Result<Result<Rendered, render::Error>> {
-        match Tools::new().render_offline(package, &Input::new(&self.parent, &self.spec, Vec::new(), None)).await {
+        let input =
+            Input { from_cluster: self.from_cluster.clone(), ..Input::new(&self.parent, &self.spec, Vec::new(), None) };
+        if let Err(error) = input.from_cluster.check_observed(package) {
+            return Ok(Err(error));
+        }
+        match Tools::new().render_offline(package, &input).await {
             Err(BuildError { error, is_transient: true }) => Err(error.into()),
             result => Ok(result.map_err(|failure| failure.error)),
         }

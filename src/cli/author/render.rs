@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use serde_json::Value;
 
 use super::parent::release;
 use super::{Addon, RemoteFlags, ValueFlags, read_parent};
 use crate::api::parent::ParentSpec;
 use crate::api::{CLUSTER_RELEASE, GROUP, RELEASE};
 use crate::cli::{Outcome, output};
-use crate::manifest::{Object, to_yaml_stream};
+use crate::manifest::{Object, read_value, to_yaml_stream};
 use crate::render::Input;
 use crate::tools::Tools;
 
@@ -39,6 +40,9 @@ pub(in crate::cli) struct Args {
     package: Option<String>,
     #[command(flatten)]
     values: ValueFlags,
+    /// What templates see as observed.FIELD, in place of a placeholder
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = observed_field)]
+    observed: Vec<Value>,
     /// How to print the objects; JSON is an array
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: Format,
@@ -50,6 +54,12 @@ pub(in crate::cli) struct Args {
 enum Format {
     Yaml,
     Json,
+}
+
+fn observed_field(text: &str) -> Result<Value, String> {
+    let (field, value) = text.split_once('=').ok_or("write it as FIELD=VALUE, such as db.host=10.0.0.1")?;
+    let value = read_value("the value", value).map_err(|problem| problem.to_string())?;
+    Ok(field.rsplit('.').fold(value, |inner, key| Value::from_iter([(key, inner)])))
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
@@ -74,8 +84,13 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     }
 
     let (_, package) = addon.resolve(&spec.choice)?;
-    let input = Input::new(&parent, &spec, Vec::new(), addon.operator_version());
+    let mut input = Input::new(&parent, &spec, Vec::new(), addon.operator_version());
+    args.observed.iter().for_each(|field| json_patch::merge(&mut input.from_cluster.observed, field));
+    input.from_cluster.check_observed(package)?;
     let rendered = Tools::new().render_offline(package, &input).await.map_err(|failure| failure.error)?;
+    for waits in &rendered.waiting.messages {
+        output::warn(&format!("{waits}; without --observed it gets a placeholder"));
+    }
     let objects: Vec<_> = rendered.manifests().map(|manifest| &manifest.object).collect();
     output::print(&match args.output {
         Format::Yaml => to_yaml_stream(objects),

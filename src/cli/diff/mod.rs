@@ -1,5 +1,6 @@
 //! `rollcall diff`
 
+mod from_cluster;
 mod preview;
 mod redact;
 mod render;

@@ -6,7 +6,8 @@ use anyhow::anyhow;
 
 use super::render::{Renderer, pending_hooks};
 use crate::api::parent::ParentSpec;
-use crate::apply::{self, Direction, Preview, values};
+use crate::apply::values::ValuesReader;
+use crate::apply::{self, Direction, Preview};
 use crate::cli::output;
 use crate::cli::proposal::Proposal;
 use crate::cluster::{Cluster, Resource};
@@ -27,17 +28,23 @@ pub(super) async fn preview(
     // The live parent knows its children. The proposed spec says what they should become.
     let parent = Parent::new(parent.live.as_ref().unwrap_or(&parent.wanted).clone(), spec.clone(), Arc::default());
 
-    let layers = values::read_all(cluster, parent.id(), &spec.settings.values_from, mask).await.map(|read| read.layers);
+    let reader = ValuesReader { client: cluster, discovery, parent: &parent };
+    let layers = reader.read_all(&spec.settings.values_from, mask, |_, _| {}).await.map(|read| read.layers);
     let layers = layers.map_err(|error| failed(error.obstacle))?;
     // The live children hold what the present sources gave, which must be masked too.
     let present = ParentSpec::of(&parent.object);
     for source in present.iter().flat_map(|present| &present.settings.values_from) {
         if !spec.settings.values_from.contains(source) {
-            values::read_all(cluster, parent.id(), std::slice::from_ref(source), mask).await.ok();
+            reader.read_all(std::slice::from_ref(source), mask, |_, _| {}).await.ok();
         }
     }
     let client = &writer(cluster, &parent.rights).await;
-    let (rendered, run) = Renderer { proposal, parent: &parent, client, state_namespace }.render(layers).await?;
+    let (rendered, run) = Renderer { proposal, parent: &parent, client, state_namespace }.render(layers, mask).await?;
+    rendered
+        .waiting
+        .messages
+        .iter()
+        .for_each(|waits| output::warn(&format!("{waits}, so it is not shown, and nothing is pruned")));
     let pending = run.as_ref().map(|run| pending_hooks(&rendered, run)).unwrap_or_default();
     if run.is_some() {
         let secrets = rendered.objects.iter().map(|found| &found.object).filter(|object| object.is("", "Secret"));
@@ -45,7 +52,18 @@ pub(super) async fn preview(
     }
     let hooks = rendered.hooks.iter().map(|hook| hook.object.id()).collect();
     let desired = apply::prepare(discovery, &parent, rendered.objects, &rendered.namespace).await.map_err(failed)?;
-    Ok((apply::preview(cluster, client, discovery, &parent, desired, Direction::Forward { hooks }).await?, pending))
+    Ok((
+        apply::preview(
+            cluster,
+            client,
+            discovery,
+            &parent,
+            desired,
+            Direction::Forward { hooks, waiting: rendered.waiting },
+        )
+        .await?,
+        pending,
+    ))
 }
 
 /// A client with the rights that the controller would write with, as far as the user may have them.

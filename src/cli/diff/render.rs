@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::from_cluster;
 use crate::api::bundle::TenantSetting;
 use crate::api::parent::ParentSpec;
 use crate::cli::proposal::Proposal;
@@ -11,6 +12,7 @@ use crate::package::Package;
 use crate::plan::hook::{HookPhase, HookPhases};
 use crate::reconcile::{HookRun, Parent};
 use crate::render::{self, Build, Input, Rendered};
+use crate::status::mask::Mask;
 use crate::stored::{self, Builder, Previous, Read, RenderContent, RenderSummary, Storage, Subject};
 use crate::tools::Tools;
 
@@ -24,11 +26,17 @@ pub(super) struct Renderer<'a> {
 
 impl Renderer<'_> {
     /// The render, and the run of its hooks if it has builds.
-    pub async fn render(&self, values_from: Vec<Value>) -> anyhow::Result<(Rendered, Option<HookRun>)> {
+    pub async fn render(
+        &self,
+        values_from: Vec<Value>,
+        mask: &mut Mask,
+    ) -> anyhow::Result<(Rendered, Option<HookRun>)> {
         let Self { proposal, parent, client, .. } = *self;
         let Proposal { cluster, discovery, addon, spec, .. } = proposal;
         let (version, package) = addon.resolve(&spec.choice)?;
-        let input = &Input::new(&proposal.parent.wanted, spec, values_from.clone(), addon.operator_version());
+        let mut input = Input::new(&proposal.parent.wanted, spec, values_from.clone(), addon.operator_version());
+        from_cluster::read(proposal, parent, package, &mut input, mask).await?;
+        let input = &input;
         let builds = &render::builds(package, input)?;
         if builds.is_empty() {
             return Ok((render::render(package, input)?, None));
@@ -40,7 +48,9 @@ impl Renderer<'_> {
             }
             Some((summary, _)) => Previous::Stored(summary.next_release(parent)),
             None if inventory.kinds.is_empty() => Previous::Unknown { inventory, is_unchanged: false },
-            None if parent.status.revision == version.revision && self.are_live(package, builds, values_from) => {
+            None if parent.status.revision == version.revision
+                && self.are_live(package, builds, values_from, input) =>
+            {
                 Previous::Unknown { inventory, is_unchanged: true }
             }
             // The controller most likely has a record, and so will generate new values.
@@ -67,9 +77,10 @@ impl Renderer<'_> {
     }
 
     /// Whether the spec that the parent has now asks for these same builds.
-    fn are_live(&self, package: &Package, builds: &[Build], values_from: Vec<Value>) -> bool {
+    fn are_live(&self, package: &Package, builds: &[Build], values_from: Vec<Value>, proposed: &Input) -> bool {
         let Ok(live) = ParentSpec::of(&self.parent.object) else { return false };
         let input = Input::new(&self.parent.object, &live, values_from, self.proposal.addon.operator_version());
+        let input = Input { from_cluster: proposed.from_cluster.clone(), ..input };
         live.settings.values_from == self.parent.spec.settings.values_from
             && render::builds(package, &input).is_ok_and(|live| live == builds)
     }

@@ -3,7 +3,8 @@
 use anyhow::{anyhow, bail};
 
 use super::preview::writer;
-use crate::apply::{self, Direction, Preview, values};
+use crate::apply::values::ValuesReader;
+use crate::apply::{self, Direction, Preview};
 use crate::cli::rollback::restorable;
 use crate::cli::target::Target;
 use crate::cluster::Discovery;
@@ -36,12 +37,15 @@ pub(super) async fn preview(
     for running in since.chain(parent.status.history.first()) {
         stored::read_entry(&storage, parent, running).await.inspect(|content| mask.include(&content.mask)).ok();
     }
+    stored::check_generated(cluster, &content, number).await?;
+    let discovery = Discovery::new(cluster.clone());
+    let reader = ValuesReader { client: cluster, discovery: &discovery, parent };
     for source in &parent.spec.settings.values_from {
-        values::read_all(cluster, parent.id(), std::slice::from_ref(source), mask).await.ok();
+        reader.read_all(std::slice::from_ref(source), mask, |_, _| {}).await.ok();
     }
 
     let children = content.children.into_iter().map(|child| (child.digest, child.object));
     let desired = apply::prepare_stored(parent, children).map_err(|it| anyhow!(it.messages.join("\n")))?;
-    let (writer, discovery) = (writer(cluster, &parent.rights).await, Discovery::new(cluster.clone()));
+    let writer = writer(cluster, &parent.rights).await;
     Ok(apply::preview(cluster, &writer, &discovery, parent, desired, Direction::Back).await?)
 }

@@ -73,8 +73,10 @@ impl WayBack {
         target.announce(&format!("goes back to {entry}"))?;
         let wait = Wait { started: Instant::now(), healthy_for: <_>::default(), ..*wait };
         let result = match wait.until_ready(target.observer()).await? {
-            Outcome::Success => format!("{entry} runs again, until the next install"),
-            Outcome::Failure => format!("{entry}, to which it goes back, is not ready either"),
+            Outcome::Success => format!(
+                "{entry} runs again, until the next install. That keeps this one's values, so set any bad one back"
+            ),
+            Outcome::Failure => format!("going back to {entry} has not made it ready either"),
         };
         Ok(output::fail(&format!("the install failed; {result}")))
     }

@@ -39,7 +39,8 @@ use crate::reconcile::PodReport;
 pub(super) const NO_CRDS: &str = "Rollcall's CRDs are not installed; install them with \
     `rollcall crds | kubectl apply --server-side -f -`, then start `rollcall controller`";
 /// Waited after a watch event, so that a burst of them causes one refresh.
-const DEBOUNCE: Duration = Duration::from_millis(50);
+const MIN_DEBOUNCE: Duration = Duration::from_millis(5);
+const MAX_DEBOUNCE: Duration = Duration::from_millis(50);
 /// How often to refresh without an event, since ages, health deadlines and polled objects change without one.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const CAUSES_TIMEOUT: Duration = Duration::from_secs(10);
@@ -70,6 +71,8 @@ pub(super) struct Observer {
     pod_watches: HashMap<ObjectId, PodWatch>,
     changed: Arc<Notify>,
     following: bool,
+    /// How long the last read of the caches took. Changes are gathered for a multiple of that.
+    read_time: Duration,
     /// Each warning, and whether it has been returned already.
     warnings: HashMap<String, bool>,
 }
@@ -84,6 +87,7 @@ impl Observer {
             catalog_fetched: None,
             pod_watches: HashMap::new(),
             following: false,
+            read_time: Duration::ZERO,
             warnings: HashMap::new(),
             client,
             subject,
@@ -100,9 +104,11 @@ impl Observer {
 
     /// The tree as the watch caches have it. They may lag, so use it to show progress and never to decide the result.
     pub async fn read_cached(&mut self) -> anyhow::Result<Vec<Node>> {
+        let started = Instant::now();
         let mut nodes = self.read(false).await?;
         self.watch_pods(&mut nodes, None);
         self.explain(&mut nodes);
+        self.read_time = started.elapsed();
         Ok(nodes)
     }
 
@@ -124,7 +130,7 @@ impl Observer {
         self.following = true;
         self.objects.follow();
         if timeout(REFRESH_INTERVAL, self.changed.notified()).await.is_ok() {
-            sleep(DEBOUNCE).await;
+            sleep((self.read_time * 4).clamp(MIN_DEBOUNCE, MAX_DEBOUNCE)).await;
         }
     }
 

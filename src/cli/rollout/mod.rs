@@ -68,6 +68,13 @@ enum Command {
         #[command(flatten)]
         connection: Connection,
     },
+    /// Let the present stage pass although none of its parents is Ready on the change
+    Skip {
+        #[command(flatten)]
+        bundle: BundleName,
+        #[command(flatten)]
+        connection: Connection,
+    },
     /// Go on with a rollout that has stopped, and try its failed parents again
     Retry {
         #[command(flatten)]
@@ -87,6 +94,7 @@ enum Command {
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let (Command::Status { bundle, connection, .. }
     | Command::Approve { bundle, connection, .. }
+    | Command::Skip { bundle, connection }
     | Command::Retry { bundle, connection }
     | Command::Abort { bundle, connection }) = &args.command;
     let mut target = bundle.find(connection).await?;
@@ -99,6 +107,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     match args.command {
         Command::Status { once, .. } => show(target, once).await,
         Command::Approve { stage, revision, .. } => approve(target, stage.as_deref(), revision.as_ref()).await,
+        Command::Skip { .. } => skip(target).await,
         Command::Retry { .. } => {
             ensure!(phase.is_stopped(), "the rollout of bundle {name} is {phase:?}, so there is nothing to retry");
             steer(target, RETRY_ANNOTATION, |status| status.last_handled_retry).await
@@ -170,8 +179,7 @@ async fn approve(mut target: Target, stage: Option<&str>, revision: Option<&Revi
         ensure!(known.any(|it| revision.is(it)), "{}: it is of {}, not of {revision}", context(), abbreviate(&change));
     }
     let stage = stage_to_approve(&spec, &status, stage).with_context(context)?;
-    let approvals = with_approval(target.live.annotation(APPROVE_ANNOTATION).unwrap_or_default(), stage, &status.to);
-    target.patch(&json!({"metadata": {"annotations": {APPROVE_ANNOTATION: approvals}}})).await?;
+    add_approval(&mut target, &stage.approval_of(&status.to), &status.to).await?;
     target.announce(&format!("may go on to stage {} with {}", stage.name, abbreviate(&change)))?;
 
     let still_waits = |now: RolloutStatus| {
@@ -179,6 +187,22 @@ async fn approve(mut target: Target, stage: Option<&str>, revision: Option<&Revi
     };
     let has_started = target.until(CONTROLLER_TIMEOUT, |it| !still_waits(status_of(it))).await?;
     Ok(if has_started { Outcome::Success } else { output::fail(NO_ANSWER) })
+}
+
+async fn skip(mut target: Target) -> anyhow::Result<Outcome> {
+    let (spec, status, name) = (spec_of(&target)?, status_of(&target), target.live.name());
+    let stage = spec.stages.iter().find(|it| it.name == status.stage && status.phase == RolloutPhase::Progressing);
+    let stage = stage
+        .with_context(|| format!("the rollout of bundle {name} is {:?}, so there is nothing to skip", status.phase))?;
+    add_approval(&mut target, &stage.skip_of(&status.to), &status.to).await?;
+    target.announce(&format!("may pass stage {} with no parent that is Ready on the change", stage.name))?;
+    Ok(Outcome::Success)
+}
+
+async fn add_approval(target: &mut Target, new: &str, revision: &str) -> anyhow::Result<()> {
+    let approvals = with_approval(target.live.annotation(APPROVE_ANNOTATION).unwrap_or_default(), new, revision);
+    target.patch(&json!({"metadata": {"annotations": {APPROVE_ANNOTATION: approvals}}})).await?;
+    Ok(())
 }
 
 fn stage_to_approve<'a>(
@@ -206,10 +230,9 @@ fn stage_to_approve<'a>(
 }
 
 /// The annotation with this approval added. Those of other revisions go, or it would grow with every change.
-fn with_approval(present: &str, stage: &Stage, revision: &str) -> String {
-    let new = stage.approval_of(revision);
+fn with_approval(present: &str, new: &str, revision: &str) -> String {
     let is_kept = |entry: &&str| *entry != new && entry.split_once('@').is_some_and(|(_, of)| of == revision);
-    Vec::from_iter(present.split(',').map(str::trim).filter(is_kept).chain([new.as_str()])).join(",")
+    Vec::from_iter(present.split(',').map(str::trim).filter(is_kept).chain([new])).join(",")
 }
 
 #[cfg(test)]
@@ -241,7 +264,7 @@ mod tests {
     fn approvals_of_other_revisions_are_dropped() {
         let stage = Stage { name: "c".to_owned(), ..Stage::default() };
         for (present, expected) in [("", "c@new"), ("b@old, b@new,junk", "b@new,c@new"), ("c@new", "c@new")] {
-            assert_eq!(with_approval(present, &stage, "new"), expected);
+            assert_eq!(with_approval(present, &stage.approval_of("new"), "new"), expected);
         }
     }
 }

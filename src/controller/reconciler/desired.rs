@@ -60,7 +60,8 @@ impl Reconciler<'_> {
 
     /// Resolves the package and reads `valuesFrom`. If either fails, the inner error is what to do instead.
     async fn read_inputs(&mut self, change: &mut Change) -> Result<Result<Arc<Input>, Intent>, Interrupt> {
-        let Self { context, key, parent, client, values, requeue, member, .. } = self;
+        let (context, key, parent, member) = (self.context, self.key, self.parent, self.member);
+        let Self { client, values, requeue, .. } = self;
         let package = match self.resolver.resolve(context, parent, member, self.writer.kind, requeue)? {
             Resolution::Package(package) => change.package.insert(package),
             Resolution::Failed { obstacle, judge } => {
@@ -80,14 +81,17 @@ impl Reconciler<'_> {
                 return Ok(Err(Intent::Observe { obstacle: Some(obstacle), judge: package.judge() }));
             }
         };
-        let input = Input::new(&parent.object, &parent.spec, values_from.layers, package.operator_version.clone());
+        let mut input = Input::new(&parent.object, &parent.spec, values_from.layers, package.operator_version.clone());
         let status = &parent.status;
         if parent.spec.settings.tracks_renders() || !status.history.is_empty() || status.rollout.is_some() {
             change.digest = Some(change_digest(parent, package, &input, &values_from.secret_uids));
         }
         let went_back_with = status.rollout.as_ref().and_then(|position| position.rolled_back_with.as_ref());
         change.is_rollback = takes_back || (went_back_with.is_some() && went_back_with == change.digest.as_ref());
-        Ok(Ok(Arc::new(input)))
+        Ok(match self.read_cluster(package, &mut input).await? {
+            Ok(()) => Ok(Arc::new(input)),
+            Err(obstacle) => Err(Intent::Observe { obstacle: Some(obstacle), judge: package.judge() }),
+        })
     }
 
     /// A request for a retry stands until the status has recorded it, but takes effect once.

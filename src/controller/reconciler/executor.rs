@@ -12,8 +12,11 @@ use crate::apply::{Executor, Kinds, reads};
 use crate::cluster::{Cluster, Entry, Error, Freshness, Raw, Resource, health_facts};
 use crate::controller::child_watches::ChildStore;
 use crate::controller::context::Context;
+use crate::controller::object_watches::Subscription;
 use crate::controller::queue::Key;
+use crate::health::Verdict;
 use crate::manifest::{GroupKind, Object, ObjectId};
+use crate::plan::Desired;
 use crate::reconcile::{Live, LiveObjects, Parent, PodReport, Priority, Reply, Request, Response, UnknownKind};
 
 /// Most workloads that are not ready are only starting, and not worth a watch on their pods.
@@ -66,6 +69,9 @@ impl Executor for LiveExecutor<'_> {
             }
             Request::IsAutoscaled(id) => Reply::Bool(self.is_autoscaled(&id).await?),
             Request::IsAccountGone => Reply::Bool(reads::is_account_gone(controller, self.parent).await),
+            Request::HealthFacts(Live { object, .. }) if let Some((resource, _)) = self.watch_of_named(&object) => {
+                Reply::Facts(health_facts(discovery, resource, &object, None).await)
+            }
             Request::HealthFacts(Live { object, .. }) => {
                 let store = self.store_of(&object)?;
                 let watched_since = store.reconnected_at().unwrap_or(store.started_at);
@@ -92,6 +98,10 @@ impl LiveExecutor<'_> {
 
     fn store_of(&self, object: &Value) -> Result<&ChildStore, Error> {
         self.store(object.api_version(), &object.group_kind())
+    }
+
+    fn watch_of_named(&self, object: &Value) -> Option<&(Arc<Resource>, Subscription)> {
+        self.watches.named.get(&(Some(object.api_version().to_owned()), object.id()))?.watch.as_ref()
     }
 
     fn entry(&self, api_version: &str, id: &ObjectId) -> Option<(&ChildStore, Arc<Entry<Box<str>>>)> {
@@ -228,6 +238,11 @@ impl LiveObjects for LiveExecutor<'_> {
             entries.into_iter().map(move |entry| parse(store, &entry))
         };
         self.kinds.distinct().flat_map(of_kind).collect()
+    }
+
+    fn watched(&self, child: &Desired) -> Result<Option<Live>, Verdict> {
+        let named = self.watches.named.get(&(Some(child.api_version.clone()), child.id.clone()));
+        named.map_or(Ok(None), |named| named.live.clone())
     }
 
     fn parent_may_exist(&self, id: &ObjectId) -> bool {

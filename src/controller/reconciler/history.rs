@@ -21,6 +21,8 @@ use crate::stored::{self, Error, HistoryContent, HistorySummary, Subject, Unrest
 pub(super) struct History {
     /// The entry of the spec's render, which the status may not have yet.
     entry: Option<Box<HistoryEntry>>,
+    /// What the state held when that render was stored. A child's field that it reads may have changed since.
+    stored_from: Option<RenderInputs>,
     /// Set while that render could not be stored.
     store_retry: Option<Retry>,
     /// The render that could not be read back, and why.
@@ -36,13 +38,13 @@ impl Reconciler<'_> {
     pub(super) async fn record_render(&mut self, intent: &Intent, change: &Change, goal: &Goal) -> Observed {
         let Parent { spec, status, .. } = self.parent;
         let running = status.history.first().filter(|newest| Some(newest.number) == status.current_render);
-        let (package, inputs) = match (intent, &change.package, &change.digest) {
+        let (rendered_from, package, inputs) = match (intent, &change.package, &change.digest) {
             (Intent::GoBack(entry, _), ..) => return Observed::Stored(entry.number),
             _ if !spec.settings.tracks_renders() || spec.settings.suspend => return Observed::Other,
             (Intent::Observe { obstacle: None, .. }, ..) => {
                 return running.cloned().map_or(Observed::Other, Observed::Spec);
             }
-            (Intent::Apply(_), Some(package), Some(digest)) => (package, digest.clone()),
+            (Intent::Apply(rendered_from), Some(package), Some(digest)) => (rendered_from, package, digest.clone()),
             _ => return Observed::Other,
         };
         let (version, revision) = (package.version.version.clone(), package.version.revision.clone());
@@ -54,10 +56,15 @@ impl Reconciler<'_> {
             return Observed::Other;
         }
         if self.history.entry.as_ref().is_none_or(|it| (it.number, &it.inputs) != (entry.number, &entry.inputs)) {
-            self.history.store_retry = None;
+            (self.history.store_retry, self.history.stored_from) = (None, None);
         }
-        if !entry.stored && spec.settings.history_limit() > 0 && !self.context.storage.is_forbidden() {
-            entry.stored = self.store_render(package, &entry).await;
+        let stored_from = self.history.stored_from.get_or_insert_with(|| rendered_from.clone());
+        let is_outdated = self.cluster_inputs.is_some() && stored_from != rendered_from;
+        entry.stored &= self.context.storage.has_seen(&subject(self.parent, entry.number)) != Some(false);
+        let may_store =
+            spec.settings.history_limit() > 0 && !self.context.storage.is_forbidden() && self.state.is_complete();
+        if (!entry.stored || is_outdated) && may_store && self.store_render(package, &entry).await {
+            (entry.stored, self.history.stored_from) = (true, Some(rendered_from.clone()));
         }
         self.history.entry = Some(entry.clone().into());
         Observed::Spec(entry)
@@ -65,10 +72,12 @@ impl Reconciler<'_> {
 
     /// Returns whether it is stored. A failure does not hold the render back, and is retried.
     async fn store_render(&mut self, package: &ResolvedPackage, entry: &HistoryEntry) -> bool {
-        let Self { context, parent, history, state, values, requeue, .. } = self;
+        let Self { context, parent, history, state, values, requeue, cluster_inputs, .. } = self;
         let (Some(rules), Ok(package)) = (state.rules(), &package.version.package) else { return false };
         if history.store_retry.is_none_or(|retry| retry.is_due(now())) {
             let content = HistoryContent::new(state.desired(), rules, &package.health, values.mask.clone());
+            let content =
+                HistoryContent { generated_secret: cluster_inputs.as_ref().and_then(|it| it.secret_id()), ..content };
             let summary = HistorySummary::new(parent, &entry.inputs);
             let result = context.storage.overwrite(&subject(parent, entry.number), &summary, content).await;
             if let (Err(error), None) = (&result, history.store_retry) {
@@ -135,6 +144,7 @@ async fn load(
     values: &mut Values,
 ) -> Result<(), Obstacle> {
     let content = stored::read_entry(&context.storage, parent, entry).await.map_err(|why| obstacle(parent, &why))?;
+    stored::check_generated(&context.cluster, &content, entry.number).await.map_err(|why| obstacle(parent, &why))?;
     values.mask_stored(content.mask.clone());
     let rules = content.rules();
     let rules = HealthRules { judge: context.packages.extend(rules.judge), ..rules };

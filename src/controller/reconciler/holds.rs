@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
+use super::named_objects::{Named, NamedObjects, Reader};
+use crate::api::parent::Dependency;
 use crate::apply::now;
 use crate::backoff::Backoff;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, health_facts};
 use crate::controller::context::{Context, Packages};
 use crate::controller::operator::Addon;
 use crate::controller::queue::Key;
+use crate::health::{Health, Judge, Verdict};
 use crate::manifest::{GroupKind, ObjectId};
 use crate::plan::Rights;
 use crate::reconcile::dependencies::{self, DependencyState, Parents, Unmet};
-use crate::reconcile::{Hold, Parent, RenderInputs, Requeue};
+use crate::reconcile::{Hold, Parent, Priority, RenderInputs, Requeue};
 use crate::status::{Obstacle, Reason};
 
 const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,6 +28,8 @@ pub(super) struct Holds {
     /// The render for which the preflights have passed.
     preflights_passed: Option<RenderInputs>,
     preflight_backoff: Backoff,
+    /// The dependencies that are no parents.
+    objects: NamedObjects,
 }
 
 impl Holds {
@@ -62,9 +67,16 @@ impl Holds {
         requeue: &mut Requeue,
     ) -> Option<Hold> {
         let (mut unmet, mut may_read_all) = (Vec::<Unmet>::new(), true);
+        let mut others = Vec::new();
         for dependency in &parent.spec.settings.depends_on {
             // Also if its kind is not served yet.
             parents.context.parents.enqueue_on_change(&dependency.name, parents.key);
+            if dependencies::parent_kinds(dependency, &parents).is_empty() {
+                let Dependency { kind, name, group, namespace } = dependency;
+                let kind = GroupKind::new(group.as_deref().unwrap_or_default(), kind);
+                others.push((None, kind.named(namespace.as_deref().unwrap_or(&parent.id().namespace), name)));
+                continue;
+            }
             let mut id = dependencies::identify(dependency, parent.id(), &parents);
             if let Ok(dependency) = &id
                 && self.access_checked != Some(parent.generation())
@@ -77,7 +89,31 @@ impl Holds {
             unmet.extend(id.and_then(|id| dependencies::check(&id, parent.id(), &parents)).err());
         }
         self.access_checked = may_read_all.then(|| parent.generation());
+        let ParentCache { context, key } = parents;
+        self.objects.refresh(&Reader { context, key, parent, client }, others.clone(), requeue).await;
+        for (id, named) in others.iter().filter_map(|reference| Some((&reference.1, self.objects.get(reference)?))) {
+            let verdict = judge(context, id, named).await;
+            verdict.recheck_at.inspect(|time| requeue.at(now().instant_after(*time), Priority::Change));
+            let is_namespaced = named.watch.as_ref().is_none_or(|(resource, _)| resource.namespaced);
+            let id = id.kind.named(if is_namespaced { &id.namespace } else { "" }, &id.name);
+            unmet.extend(dependencies::check_object(&id, &verdict).err());
+        }
         dependencies::hold(unmet)
+    }
+}
+
+async fn judge(context: &Context, id: &ObjectId, named: &Named) -> Verdict {
+    match (&named.live, &named.watch) {
+        (Ok(Some(live)), Some((resource, _))) => {
+            let facts = health_facts(&context.discovery, resource, &live.object, None).await;
+            Judge::default().judge_with_crd(&live.object, &facts.context(now().timestamp), facts.crd.as_deref())
+        }
+        (Ok(_), _) => Verdict::new(Health::NotFound, "NotFound", "does not exist"),
+        (Err(verdict), None) if verdict.health == Health::NotFound && id.kind.group.is_empty() => {
+            let why = "no such kind of parent is served, and it is no core kind; for any other kind, give `group`";
+            Verdict::new(Health::NotFound, "NotFound", why)
+        }
+        (Err(verdict), _) => verdict.clone(),
     }
 }
 

@@ -86,7 +86,9 @@ impl Intent {
             source_revision: self.package(change).map(|[.., source_revision]| source_revision.as_str()),
             retry: parent.retry_request().filter(|_| !is_retry_pending),
             rollout: rollout.map(|rollout| (rollout, member)),
+            is_unstaged: change.package.as_ref().is_some_and(|package| package.rollout().is_none()),
             rolled_back_with,
+            generated: None,
         }
     }
 }

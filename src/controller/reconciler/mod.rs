@@ -3,6 +3,7 @@
 //! These modules gather inputs and send requests. What to write, and in what order, is decided in [`crate::reconcile`].
 
 mod build;
+mod cluster_inputs;
 mod delete_hooks;
 mod desired;
 mod executor;
@@ -10,6 +11,7 @@ mod history;
 mod holds;
 mod intent;
 mod interrupt;
+mod named_objects;
 mod objects;
 mod package;
 mod parent_writer;
@@ -36,11 +38,13 @@ use crate::reconcile::{
 };
 use crate::rollout::Member;
 use crate::status::{Observation, Obstacle, Reason};
+use cluster_inputs::ClusterInputs;
 use executor::LiveExecutor;
 use history::History;
 use holds::Holds;
 use intent::{Change, Intent};
 use interrupt::Interrupt;
+use named_objects::Reader;
 use package::PackageResolver;
 use parent_writer::ParentWriter;
 use render::Builds;
@@ -55,6 +59,7 @@ pub(super) struct Retained {
     schema_lag: SchemaLag,
     resolver: PackageResolver,
     values: Values,
+    cluster_inputs: Option<Box<ClusterInputs>>,
     builds: Builds,
     history: History,
     /// Whether the last reconcile found a request for a retry.
@@ -80,6 +85,7 @@ struct Reconciler<'a> {
     requeue: &'a mut Requeue,
     resolver: &'a mut PackageResolver,
     values: &'a mut Values,
+    cluster_inputs: &'a mut Option<Box<ClusterInputs>>,
     builds: &'a mut Builds,
     history: &'a mut History,
     is_retrying: &'a mut bool,
@@ -105,8 +111,7 @@ impl Reconciler<'_> {
         };
 
         // 2. Make sure that each kind of child is watched, and that its cache is filled.
-        let has_render = matches!(intent, Intent::Apply(_) | Intent::GoBack(..) | Intent::RepairEarlier(_));
-        let kinds = self.watches.watch_kinds(context, parent, self.state, has_render).await?;
+        let kinds = self.watch_children(&intent).await?;
 
         // 3. Check whether `suspend`, `dependsOn` or a preflight holds changes back. If none does, a new render
         //    enters the history.
@@ -126,9 +131,30 @@ impl Reconciler<'_> {
             }
         };
 
+        if matches!(intent, Intent::Apply(_)) {
+            self.check_cluster_inputs()?;
+        }
+
         // 5. Publish the status, if it differs. A render that has missed its deadline fails here.
         intent.label(&change, &mut observation);
-        self.publish(observation, &intent.progress(&change, render, parent, self.member)).await
+        self.publish(observation, intent.progress(&change, render, parent, self.member)).await
+    }
+
+    async fn watch_children(&mut self, intent: &Intent) -> Result<Kinds, Interrupt> {
+        let Self { context, key, parent, client, watches, state, requeue, .. } = self;
+        let has_render = matches!(intent, Intent::Apply(_) | Intent::GoBack(..) | Intent::RepairEarlier(_));
+        let kinds = watches.watch_kinds(context, parent, state, has_render).await?;
+        let only_watched = state.desired().filter(|child| child.policy.is_watched_only);
+        let references = only_watched.map(|child| (Some(child.api_version.clone()), child.id.clone())).collect();
+        watches.named.refresh(&Reader { context, key, parent, client }, references, requeue).await;
+        let is_blocked_by_child = match (intent, &self.cluster_inputs) {
+            (Intent::Observe { obstacle: Some(obstacle), .. }, Some(inputs)) => inputs.unreadable() == Some(obstacle),
+            _ => false,
+        };
+        if matches!(intent, Intent::Apply(_)) || is_blocked_by_child {
+            self.check_cluster_inputs()?;
+        }
+        Ok(kinds)
     }
 
     async fn choose_goal(&mut self, intent: &Intent) -> Goal {
@@ -153,16 +179,21 @@ impl Reconciler<'_> {
         outcome
     }
 
-    async fn publish(&mut self, mut observation: Observation, progress: &Progress<'_>) -> Result<(), Interrupt> {
+    async fn publish(&mut self, mut observation: Observation, mut progress: Progress<'_>) -> Result<(), Interrupt> {
         let (context, parent) = (self.context, self.parent);
-        // With no render in memory, the children are all there is to learn a chart's passwords from.
-        if self.state.desired().next().is_none() && self.builds.stored.is_seen(context, parent) {
+        if let Some(cluster_inputs) = self.cluster_inputs {
+            cluster_inputs.withdraw_ready_while_passing_on(&mut observation);
+            progress.generated = Some(cluster_inputs.record(parent));
+        }
+        // With no render in memory, the children are all there is to learn generated passwords from.
+        let has_generated = self.builds.stored.is_seen(context, parent) || !parent.status.generated.is_empty();
+        if self.state.desired().next().is_none() && has_generated {
             self.values.mask_generated(parent, self.watches.live_secrets(parent));
         }
         self.values.mask_observation(parent, &mut observation);
         let are_watches_live =
             self.writer.kind.store.is_live() && self.values.are_watched() && self.watches.are_live_since(self.started);
-        let written = match self.publisher.decide(parent, observation, progress, are_watches_live, self.requeue, now())
+        let written = match self.publisher.decide(parent, observation, &progress, are_watches_live, self.requeue, now())
         {
             Publish::Deferred => return Ok(()),
             Publish::Unchanged => None,
@@ -218,6 +249,10 @@ pub(super) async fn reconcile_key(
             requeue.at(Instant::now() + POLL_INTERVAL, priority);
             "waiting"
         }
+        Err(Interrupt::InputsChanged) => {
+            requeue.at(Instant::now(), Priority::Health);
+            "waiting"
+        }
         Err(Interrupt::ParentUnreadable) => {
             requeue.at(Instant::now() + retained.backoff.next(), priority);
             "waiting"
@@ -255,7 +290,19 @@ async fn reconcile_object(
         Rights::Account(user) => context.cluster.impersonating(user),
         Rights::Controller | Rights::Confined(_) => context.cluster.clone(),
     };
-    let Retained { resolver, values, builds, history, is_retrying, state, watches, holds, publisher, .. } = retained;
+    let Retained {
+        resolver,
+        values,
+        cluster_inputs,
+        builds,
+        history,
+        is_retrying,
+        state,
+        watches,
+        holds,
+        publisher,
+        ..
+    } = retained;
     let (state, writer) =
         (state.get_or_insert_with(|| ParentState::new(parent)), ParentWriter::new(context, kind, parent));
     Reconciler {
@@ -268,6 +315,7 @@ async fn reconcile_object(
         requeue,
         resolver,
         values,
+        cluster_inputs,
         builds,
         history,
         is_retrying,

@@ -15,7 +15,7 @@ use crate::package::Package;
 use crate::plan::Desired;
 use crate::plan::hook::HookPhases;
 use crate::reconcile::{HealthRules, HookRun, Parent, ParentState, RenderInputs};
-use crate::render::{self, Build, Built, Input, Rendered};
+use crate::render::{self, Build, Built, Input, Needs, Rendered, Waiting};
 use crate::status::{Obstacle, Reason};
 use crate::stored;
 
@@ -25,6 +25,7 @@ pub(super) struct Objects {
     pub hooks: Vec<Manifest>,
     pub namespace: String,
     rules: HealthRules,
+    waiting: Waiting,
 }
 
 /// All that a render takes, but for the results of its builds.
@@ -37,6 +38,10 @@ pub(super) struct RenderJob<'a> {
 }
 
 impl RenderJob<'_> {
+    pub async fn needs(self) -> Result<Needs, Obstacle> {
+        self.on_a_thread(|package, input| Ok(render::needs(package, input)?)).await
+    }
+
     pub async fn builds(self) -> Result<Vec<Build>, Obstacle> {
         self.on_a_thread(|package, input| Ok(render::builds(package, input)?)).await
     }
@@ -52,12 +57,14 @@ impl RenderJob<'_> {
             }
             Ok(rendered)
         };
-        let Rendered { namespace, objects, hooks, conditions, observed_state, .. } = self.on_a_thread(work).await?;
+        let Rendered { namespace, objects, hooks, conditions, observed_state, waiting, .. } =
+            self.on_a_thread(work).await?;
         let desired = apply::prepare(&context.discovery, parent, objects, &namespace).await?;
         Ok(Objects {
             desired,
             hooks,
             namespace,
+            waiting,
             rules: HealthRules { judge: package.judge(), conditions, observed_state },
         })
     }
@@ -89,15 +96,18 @@ impl Objects {
         inputs: RenderInputs,
         run: Option<HookRun>,
     ) -> Result<(), Obstacle> {
-        let Self { desired, hooks, namespace, rules } = self;
-        let Some(run) = run.filter(|_| !inputs.is_rollback()) else {
-            state.set_render(parent, inputs, desired, rules);
-            return Ok(());
-        };
-        let phases = HookPhases::around_apply(run.is_upgrade);
-        let pending = apply::prepare_hooks(&context.discovery, parent, &hooks, &namespace, &run, phases).await?;
+        let Self { desired, hooks, namespace, rules, waiting } = self;
+        let mut pending = None;
+        if let Some(run) = run.filter(|_| !inputs.is_rollback()) {
+            let phases = HookPhases::around_apply(run.is_upgrade);
+            let prepared = apply::prepare_hooks(&context.discovery, parent, &hooks, &namespace, &run, phases).await?;
+            pending = Some((run, phases, prepared));
+        }
         state.set_render(parent, inputs, desired, rules);
-        state.set_hooks(run, phases, pending, HashSet::from_iter(hooks.iter().map(|hook| hook.object.id())));
+        state.set_waiting(waiting);
+        if let Some((run, phases, pending)) = pending {
+            state.set_hooks(run, phases, pending, HashSet::from_iter(hooks.iter().map(|hook| hook.object.id())));
+        }
         Ok(())
     }
 
@@ -123,7 +133,8 @@ pub(super) fn render_inputs(parent: &Parent, resolved: &ResolvedPackage, input: 
     let (account, shard_labels) =
         (&parent.spec.settings.service_account_name, parent.shard.labels_for_children(&parent.object));
     // Labels and annotations, like `valuesFrom`, change with no new generation.
-    let is_identified_by_status = parent.spec.settings.values_from.is_empty() && !resolved.reads_parent_metadata();
+    let is_identified_by_status =
+        parent.spec.settings.values_from.is_empty() && !resolved.reads_parent_metadata() && !input.from_cluster.is_live;
     // So that a takeover that was refused is tried again as soon as it is allowed, or called off.
     let takeover = stored::is_takeover(parent).then_some(allows_chart_values);
     RenderInputs::new(
@@ -141,13 +152,22 @@ pub(super) fn change_digest(
     input: &Input,
     secret_uids: &[String],
 ) -> String {
-    let mut input = input.clone();
+    // What flows from one child to another is part of one change. A rotation is a new one.
+    let mut input = Input { from_cluster: <_>::default(), ..input.clone() };
     if !package.reads_parent_metadata() {
         (input.parent.labels, input.parent.annotations) = <_>::default();
     }
     let (name, account) =
         (package.version.package.as_ref().ok().map(|it| &it.name), &parent.spec.settings.service_account_name);
-    abbreviate(&stored::digest(&(&package.version.revision, name, input, account, secret_uids))).to_owned()
+    abbreviate(&stored::digest(&(
+        &package.version.revision,
+        name,
+        input,
+        account,
+        secret_uids,
+        parent.rotation_requests(),
+    )))
+    .to_owned()
 }
 
 /// Runs an embedding operator's transforms.

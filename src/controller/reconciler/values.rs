@@ -4,14 +4,16 @@ use serde_json::Value;
 
 use crate::api::parent::ValuesSource;
 use crate::apply::now;
-use crate::apply::values::{self, ValuesFrom};
+use crate::apply::values::{ValuesFrom, ValuesReader};
 use crate::backoff::TRANSIENT;
 use crate::cluster::Cluster;
 use crate::controller::context::Context;
+use crate::controller::object_watches::Subscription;
 use crate::controller::queue::Key;
-use crate::controller::value_watches::Subscription;
+use crate::generate;
 use crate::health::Health;
 use crate::reconcile::{Parent, Priority, Requeue, Retry};
+use crate::render::Generated;
 use crate::status::mask::Mask;
 use crate::status::{Observation, Obstacle};
 
@@ -28,6 +30,8 @@ pub(super) struct Values {
     latest_secrets: Option<Mask>,
     /// What the Secrets of a chart's latest render hold, or the secrets in a render from the history.
     generated: Mask,
+    /// The package's generated values, once they have been read.
+    generated_values: Option<Box<Mask>>,
     /// Those, and earlier ones that children may still show.
     pub mask: Mask,
 }
@@ -43,17 +47,20 @@ impl Values {
     ) -> Result<ValuesFrom, Obstacle> {
         let (sources, account) = (&parent.spec.settings.values_from, &parent.spec.settings.service_account_name);
         if (sources, account) != (&self.sources, &self.account) {
-            let subscribe = |source| context.value_watches.subscribe(key, parent.id(), source);
-            self.subscriptions = sources.iter().map(subscribe).collect();
             (self.sources, self.account, self.last_read) = (sources.clone(), account.clone(), None);
         }
         let changes = self.subscriptions.iter().filter(|subscription| subscription.take_change()).count();
         if changes > 0 || self.last_read.is_none() || self.retry.is_some_and(|retry| retry.is_due(now())) {
             let mut secrets = Mask::default();
-            let result = values::read_all(client, parent.id(), sources, &mut secrets).await;
+            // The earlier subscriptions end only afterwards, so that their watches go on.
+            let (reader, mut subscriptions) =
+                (ValuesReader { client, discovery: &context.discovery, parent }, Vec::new());
+            let watch = |resource: &_, id: &_| subscriptions.push(context.object_watches.subscribe(key, resource, id));
+            let result = reader.read_all(sources, &mut secrets, watch).await;
+            self.subscriptions = subscriptions;
             self.mask.include(&secrets);
             self.latest_secrets = result.is_ok().then_some(secrets).or(self.latest_secrets.take());
-            let must_retry = result.as_ref().is_err_and(|error| error.is_read_failure);
+            let must_retry = result.as_ref().map_or_else(|error| error.is_read_failure, |read| read.lacks_a_kind);
             self.retry = must_retry.then(|| Retry::after(self.retry, TRANSIENT, now()));
             self.last_read = Some(result.map_err(|error| error.obstacle));
         }
@@ -69,6 +76,14 @@ impl Values {
     pub fn forget_earlier_secrets(&mut self) {
         self.mask = self.latest_secrets.clone().unwrap_or_default();
         self.mask.include(&self.generated);
+        self.generated_values.iter().for_each(|values| self.mask.include(values));
+    }
+
+    /// Also masks these, for as long as they are the latest.
+    pub fn mask_generated_values(&mut self, generated: &Generated) {
+        if !generated.data.is_empty() {
+            self.mask.include(self.generated_values.insert(generate::mask(generated).into()));
+        }
     }
 
     /// Also masks the data of these Secrets, which a chart has made.

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::interrupt::Interrupt;
+use super::named_objects::NamedObjects;
 use crate::apply::{Kinds, ScopeChanged};
 use crate::cluster::{Freshness, PodWatch};
 use crate::controller::child_watches::{AutoscalerStore, ChildStore, kind_is_gone};
@@ -22,6 +24,8 @@ const LISTING_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Watches {
     /// In the order of the [`Kinds::served`] that [`Self::watch_kinds`] last returned.
     pub stores: Vec<Arc<ChildStore>>,
+    /// The children that are only watched. They have no label for a store to select.
+    pub named: NamedObjects,
     pub autoscalers: Mutex<Option<Arc<AutoscalerStore>>>,
     pub pod_watches: Mutex<HashMap<ObjectId, WorkloadWatch>>,
 }
@@ -45,7 +49,7 @@ impl Watches {
             context.discovery.invalidate(&gone.resource);
         }
         let known = Vec::from_iter(self.stores.iter().map(|store| store.resource.clone()));
-        let desired = Vec::from_iter(state.desired().filter(|_| has_render).chain(state.pending_hooks()));
+        let desired = Vec::from_iter(state.managed().filter(|_| has_render).chain(state.pending_hooks()));
         let kinds = match Kinds::resolve(&context.discovery, parent, &desired, state.inventory(), &known).await {
             Ok(kinds) => kinds,
             Err(ScopeChanged) => {
@@ -71,14 +75,29 @@ impl Watches {
         self.pod_watches.get_mut().retain(|workload, _| needed.contains(workload));
     }
 
+    /// The live object of the first child that passes `test`.
+    pub fn find(&self, parent: &Parent, test: impl Fn(&ObjectId) -> bool) -> Option<Arc<Value>> {
+        let mut named = self.named.all().filter(|(id, _)| test(id));
+        let in_store = |store: &Arc<ChildStore>| {
+            let passes = |namespace: &str, name: &str| test(&store.resource.kind.named(namespace, name));
+            store
+                .indexed_where(&parent.set.owner, passes)
+                .first()
+                .map(|entry| Arc::new(store.resource.parse(&entry.value)))
+        };
+        named
+            .find_map(|(_, named)| Some(named.live.clone().ok()??.object))
+            .or_else(|| self.stores.iter().find_map(in_store))
+    }
+
     /// The Secrets among the children that exist.
-    pub fn live_secrets(&self, parent: &Parent) -> impl Iterator<Item = serde_json::Value> {
+    pub fn live_secrets(&self, parent: &Parent) -> impl Iterator<Item = Value> {
         let stores = self.stores.iter().filter(|store| store.resource.kind.is("", "Secret"));
         stores.flat_map(|store| store.indexed(&parent.set.owner).into_iter().map(|it| store.resource.parse(&it.value)))
     }
 
     /// Whether all that was read from the caches since `start` was fresh.
     pub fn are_live_since(&self, start: Instant) -> bool {
-        self.stores.iter().all(|store| store.is_live_since(start.into()))
+        self.stores.iter().all(|store| store.is_live_since(start.into())) && self.named.are_watched()
     }
 }

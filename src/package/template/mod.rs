@@ -9,10 +9,12 @@ mod filters;
 mod helm;
 mod instrument;
 mod markup;
+mod reads;
 mod required;
 mod syntax;
 mod tera_error;
 
+use std::collections::BTreeSet;
 use std::io;
 
 use tera::{Context, ErrorKind, Tera};
@@ -27,6 +29,8 @@ struct Source {
     text: String,
     /// The lines of all templates are numbered through, so that one number can say where output came from.
     first_line: usize,
+    /// The paths that it names under `observed`, `generated` and `cluster`.
+    reads: BTreeSet<Vec<String>>,
 }
 
 impl Source {
@@ -85,7 +89,7 @@ impl Templates {
         for (name, text) in texts {
             let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
             let lines = text.matches('\n').count() + 1;
-            templates.sources.push(Source { name, text, first_line });
+            templates.sources.push(Source { name, text, first_line, reads: BTreeSet::new() });
             first_line += lines;
         }
         let (mut problems, mut rewritten, mut unknown_values) = (Vec::new(), Vec::new(), Vec::new());
@@ -121,6 +125,7 @@ impl Templates {
             problems.extend(unknown_values.into_iter().map(|unknown| unknown.problem));
             return Err(problems);
         }
+        templates.sources.iter_mut().for_each(|source| source.reads = reads::find(&source.text));
         templates.schema = schema.filter(|_| !templates.sources.is_empty()).cloned();
         Ok(Self { tera: Some(tera), unknown_values, ..templates })
     }
@@ -177,6 +182,10 @@ pub(crate) struct Renderer<'a> {
 }
 
 impl Renderer<'_> {
+    pub fn set(&mut self, name: &'static str, value: &serde_json::Value) {
+        self.context.insert(name, value);
+    }
+
     fn documents(&self, name: &str, usage: &mut Usage) -> Result<Vec<manifest::yaml::Document>, Error> {
         let first_line = self.templates.source(name).map_or(0, |source| source.first_line);
         let documents = document::read(&self.markup(name)?, first_line, usage).map_err(|(number, message)| {

@@ -7,9 +7,10 @@ use serde_json::Value;
 
 use super::api_server::{ApiServer, Event};
 use super::package::Name;
+use crate::health::Verdict;
 use crate::manifest::policy::OWNER;
 use crate::manifest::{GroupKind, Object, ObjectId};
-use crate::plan::PART_OF;
+use crate::plan::{Desired, PART_OF};
 use crate::reconcile::{Live, LiveObjects, Parent, ParentState, PodReport, Publisher, Requeue, UnknownKind};
 
 /// Mistakes that the simulation must be able to find.
@@ -115,6 +116,10 @@ impl LiveObjects for Cache<'_> {
     fn children(&self, filter: &dyn Fn(&GroupKind, &str, &str) -> bool) -> Vec<Live> {
         let passes = |id: &ObjectId| self.kinds.contains(&id.kind) && filter(&id.kind, &id.namespace, &id.name);
         self.controller.cache.values().filter(|held| passes(&held.id)).filter_map(|held| self.live(held)).collect()
+    }
+
+    fn watched(&self, _: &Desired) -> Result<Option<Live>, Verdict> {
+        Ok(None)
     }
 
     fn parent_may_exist(&self, _: &ObjectId) -> bool {

@@ -1,5 +1,6 @@
 mod charts;
 mod filters;
+mod from_cluster;
 mod objects;
 mod repeated;
 mod templates;

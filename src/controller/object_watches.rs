@@ -1,25 +1,23 @@
-//! Tells parents when a Secret or a ConfigMap in their `valuesFrom` changes.
+//! Tells parents when an object that they name, and do not manage, changes.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use super::queue::{Key, Queue};
-use crate::api::parent::{ValuesKind, ValuesSource};
-use crate::apply::values::{id_of, resource};
-use crate::cluster::{Cluster, Query, Task, Update, watch};
+use crate::cluster::{Cluster, Query, Resource, Task, Update, watch};
 use crate::manifest::ObjectId;
 use crate::plan::Shard;
 use crate::reconcile::Priority;
 
 /// One watch on the metadata of each kind, while any parent needs it. It keeps nothing of what it sees.
-pub(super) struct ValueWatches {
+pub(super) struct ObjectWatches {
     cluster: Cluster,
     namespace: String,
     queue: Arc<Queue>,
-    watches: Mutex<HashMap<ValuesKind, std::sync::Weak<KindWatch>>>,
+    watches: Mutex<HashMap<Arc<Resource>, Weak<KindWatch>>>,
 }
 
 struct KindWatch {
@@ -69,7 +67,7 @@ impl Drop for Subscription {
     }
 }
 
-impl ValueWatches {
+impl ObjectWatches {
     pub fn new(cluster: &Cluster, shard: &Shard, queue: &Arc<Queue>) -> Self {
         Self {
             cluster: cluster.clone(),
@@ -79,20 +77,19 @@ impl ValueWatches {
         }
     }
 
-    pub fn subscribe(&self, key: &Key, parent: &ObjectId, source: &ValuesSource) -> Subscription {
+    pub fn subscribe(&self, key: &Key, resource: &Arc<Resource>, id: &ObjectId) -> Subscription {
         let mut watches = self.watches.lock();
-        let kind_watch =
-            watches.get(&source.kind).and_then(std::sync::Weak::upgrade).unwrap_or_else(|| self.start(source.kind));
-        watches.insert(source.kind, Arc::downgrade(&kind_watch));
-        let ObjectId { namespace, name, .. } = id_of(parent, source);
-        let (object, changed) = ((namespace, name), Arc::new(AtomicBool::new(true)));
+        watches.retain(|_, watch| watch.strong_count() > 0);
+        let kind_watch = watches.get(resource).and_then(Weak::upgrade).unwrap_or_else(|| self.start(resource));
+        watches.insert(resource.clone(), Arc::downgrade(&kind_watch));
+        let (object, changed) = ((id.namespace.clone(), id.name.clone()), Arc::new(AtomicBool::new(false)));
         let subscriber = Subscriber { key: key.clone(), changed: changed.clone() };
         kind_watch.subscribers.by_object.lock().entry(object.clone()).or_default().push(subscriber);
         Subscription { kind_watch, object, changed }
     }
 
-    fn start(&self, kind: ValuesKind) -> Arc<KindWatch> {
-        let query = Query { changes_only: true, ..Query::new(&resource(kind), &self.namespace) };
+    fn start(&self, resource: &Arc<Resource>) -> Arc<KindWatch> {
+        let query = Query { changes_only: true, ..Query::new(resource, &self.namespace) };
         let subscribers = Arc::new(Subscribers::default());
         let (cluster, queue, shared) = (self.cluster.clone(), self.queue.clone(), subscribers.clone());
         let notify = move |subscriber: &Subscriber, priority| {
@@ -122,10 +119,9 @@ impl ValueWatches {
             Update::Broken(_) => shared.live.store(false, Ordering::SeqCst),
             Update::ListStarted | Update::Listed(_) => {}
         };
-        let task = self
-            .cluster
-            .supervisor
-            .spawn("the watch for valuesFrom", async move { watch(&cluster, &query, sink).await });
+        let task = self.cluster.supervisor.spawn(format!("the watch of named {}", resource.plural), async move {
+            watch(&cluster, &query, sink).await
+        });
         Arc::new(KindWatch { subscribers, _watch: task })
     }
 }

@@ -1,0 +1,1 @@
+observedState: {address: 10.96.0.12}
