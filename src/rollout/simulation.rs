@@ -180,7 +180,7 @@ fn check_move(fleet: &Fleet, at: usize, limit: usize) -> Result<(), String> {
     Ok(())
 }
 
-/// `forgets_positions` is a mistake that the simulation must find.
+/// `forgets_positions` is a mistake that the simulation must find. It shows only if a stage needs no Ready parent.
 fn play(seed: u64, forgets_positions: bool) -> Result<(), String> {
     let rng = &mut fastrand::Rng::with_seed(seed);
     let (limit, policy) = (rng.usize(1..3), rng.choice(["Halt", "Rollback"]).unwrap());
@@ -203,6 +203,9 @@ fn play(seed: u64, forgets_positions: bool) -> Result<(), String> {
             2 | 3 => fleet.retry = Some(step.to_string()),
             4..12 => fleet.approvals += &format!(",rest@{}", fleet.offered),
             _ => {}
+        }
+        if forgets_positions {
+            fleet.approvals += &format!(",skip:canary@{}", fleet.offered);
         }
         let (before, has_request) =
             (fleet.status().clone(), fleet.retry.as_ref() != Some(&fleet.status().last_handled_retry));
