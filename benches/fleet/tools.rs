@@ -58,7 +58,12 @@ pub async fn single(as_chart: bool) -> Result<()> {
     let rows = [
         compare("Time of the first, s", helm.seconds[0], rollcall.seconds[0], ""),
         compare("Requests of the first", helm.requests[0], rollcall.requests[0], ""),
-        compare(&format!("Time, median of {INSTALLS}, s"), median(helm.seconds), median(rollcall.seconds), ""),
+        compare(
+            &format!("Time, median of {INSTALLS}, s"),
+            median(helm.seconds),
+            median(rollcall.seconds),
+            "ratio at most 1",
+        ),
         compare(&format!("Requests, median of {INSTALLS}"), median(helm.requests), median(rollcall.requests), ""),
     ];
     let title = if as_chart { "One install of a chart" } else { "One install" };

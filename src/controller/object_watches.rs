@@ -29,6 +29,8 @@ struct KindWatch {
 struct Subscribers {
     by_object: Mutex<HashMap<(String, String), Vec<Subscriber>>>,
     live: AtomicBool,
+    /// Whether the API server no longer serves the kind at this version.
+    is_gone: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -48,6 +50,10 @@ impl Subscription {
     /// Whether the object may have changed since the last call.
     pub fn take_change(&self) -> bool {
         self.changed.swap(false, Ordering::SeqCst)
+    }
+
+    pub fn is_kind_gone(&self) -> bool {
+        !self.is_watched() && self.kind_watch.subscribers.is_gone.load(Ordering::SeqCst)
     }
 
     pub fn is_watched(&self) -> bool {
@@ -116,7 +122,13 @@ impl ObjectWatches {
                 shared.live.store(true, Ordering::SeqCst);
                 recovered.notify_one();
             }
-            Update::Broken(_) => shared.live.store(false, Ordering::SeqCst),
+            Update::Broken(error) => {
+                shared.live.store(false, Ordering::SeqCst);
+                shared.is_gone.store(error.is_not_found(), Ordering::SeqCst);
+                if error.is_not_found() {
+                    shared.by_object.lock().values().flatten().for_each(|it| notify(it, Priority::Change));
+                }
+            }
             Update::ListStarted | Update::Listed(_) => {}
         };
         let task = self.cluster.supervisor.spawn(format!("the watch of named {}", resource.plural), async move {

@@ -40,7 +40,7 @@ fn a_rollout_is_halted_retried_aborted_and_approved() {
     set_rollout(&scene, json!({"deadline": "6s"}));
     scene.bundle(&[("web.yaml.tera", &web("does-not-exist"))]);
     let live = on_terminal(&scene, "rollout status cli-stages", "");
-    assert_ends(&live, 1, &["moving", "\x1b[J", "Halted", "cli-stages/canary: Deployment", "pulled"]);
+    assert_ends(&live, 1, &["moving", "\x1b[J", "Halted", "canary: not Ready within 6s: Deployment", "pulled"]);
     assert_ends(&here("wait ar/rest"), 1, &["Halted: the rollout of bundle cli-stages has stopped"]);
     assert_ends(&here("wait ar/canary"), 1, &["it has failed the rollout", "cannot be pulled"]);
     assert_ends(&here("wait ab/cli-stages"), 1, &["Halted: 1 parent failed by stage canary"]);

@@ -36,7 +36,7 @@ fn the_demo_shows_ready_a_cause_an_upgrade_and_a_canary() {
         "ImagePullBackOff",
         "7/7       0.2.0",
         "in bundle guestbook: RolledBack",
-        "staging/trial: Deployment staging/trial-web: ",
+        "staging/trial: not Ready within 5s: Deployment staging/trial-web: ",
         "not reached",
     ] {
         assert_contains(&shown, part);
@@ -47,7 +47,7 @@ fn the_demo_shows_ready_a_cause_an_upgrade_and_a_canary() {
 
 #[test]
 fn what_is_repeated_comes_and_goes_with_its_child() {
-    let (scene, parent) = install("repeated", json!({"reports": {"enabled": true}}));
+    let (scene, parent) = install("example-repeated", json!({"reports": {"enabled": true}}));
     let status = parent.ready();
     let address = scene.find("Service", "app")["spec"]["clusterIP"].clone();
     assert_eq!(types(&status), ["Ready", "ReportsDeploymentAvailable", "ReportsDeploymentProgressing"]);
@@ -58,7 +58,10 @@ fn what_is_repeated_comes_and_goes_with_its_child() {
     let other_writer = format!(
         "apiVersion: rollcall.dev/v1alpha1\nkind: AddonRelease\nmetadata: {{name: app}}\nstatus: {{conditions: [{audited}]}}"
     );
-    scene.world.try_kubectl("-n repeated apply --server-side --subresource=status -f -", &other_writer).success();
+    scene
+        .world
+        .try_kubectl("-n example-repeated apply --server-side --subresource=status -f -", &other_writer)
+        .success();
     parent.set(json!({"values": {"reports": {"enabled": false}}}));
     let status = parent.ready();
     assert_eq!(types(&status), ["Ready", "Audited"]);

@@ -1,12 +1,14 @@
-//! A rollback with the controller killed at each of its writes.
+//! A history whose controller is killed, slowed down, or robbed of a record.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::{outcomes, records};
 use crate::support::parent::{Recording, condition};
+use crate::support::proxy::Fault;
 use crate::support::scene::{Scene, config_map, open_crd};
 use crate::support::world::{Controller, World, is_write, until};
 
@@ -27,6 +29,22 @@ fn a_lost_record_of_the_running_render_is_stored_again() {
     world.request("DELETE", &format!("{}/{}", super::STATE, names[0]), &Value::Null).unwrap();
     let _controller = world.controller(&[]);
     until("the record", || super::records(&scene) == names);
+}
+
+#[test]
+fn a_parent_that_is_created_again_while_the_old_one_s_history_is_deleted_is_reconciled() {
+    let world = World::new();
+    let (scene, proxy) = (Scene::within(&world, "history-recreated"), world.proxy());
+    let _controller = Controller::start(proxy.kubeconfig(), &[]);
+    scene.bundle(&[("a.yaml", &config_map("a", "1"))]);
+    let parent = scene.release(json!({"history": 3}));
+    parent.ready();
+    proxy.set_rule(|method, url| match method == "DELETE" && url.contains(super::STATE) {
+        true => Fault::Delay(Duration::from_secs(2)),
+        false => Fault::None,
+    });
+    parent.delete();
+    scene.release(json!({"history": 3})).ready();
 }
 
 #[test]

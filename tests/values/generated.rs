@@ -165,8 +165,6 @@ fn a_secret_that_another_parent_has_left_keeps_its_value_and_diff_hides_it() {
     parent.delete();
     let owner = json!({"rollcall.dev/owner": "ClusterAddonRelease.rollcall.dev//gone"});
     scene.patch("Secret", "app-generated", json!({"metadata": {"annotations": owner}}));
-    let tenants = json!({"namespaces": [scene.name], "allow": ["adopt"]});
-    scene.patch("AddonBundle", &scene.name, json!({"spec": {"tenants": tenants}}));
     scene.release(json!({"adopt": true})).ready();
     assert_eq!((generated(&scene, "app", "password"), used(&scene)), (password.clone(), json!(password)));
 }

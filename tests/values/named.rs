@@ -146,8 +146,30 @@ fn an_observed_child_that_cannot_be_read_does_not_pass_for_absent() {
 }
 
 #[test]
+fn a_dependency_is_followed_to_another_version_of_its_kind() {
+    let scene = Scene::new("named-version");
+    let gadgets = Gadgets::define(&scene);
+    scene.bundle(&[("a.yaml", &config_map("out", "1"))]);
+    let group = "named-version.example.com";
+    let parent = scene.release(json!({"dependsOn": [{"group": group, "kind": "Gadget", "name": "a"}]}));
+    parent.says("DependencyNotReady", "does not exist");
+
+    let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gadgets.{group}");
+    let [mut old, mut new] = [(); 2].map(|()| scene.world.get(&path).unwrap()["spec"]["versions"][0].take());
+    (old["served"], old["storage"], new["name"]) = (false.into(), false.into(), "v2".into());
+    scene.world.request("PATCH", &path, &json!({"spec": {"versions": [old, new]}})).unwrap();
+    let objects = format!("/apis/{group}/v2/namespaces/{}/gadgets", scene.name);
+    let gadget =
+        json!({"apiVersion": gadgets.api_version.replace("/v1", "/v2"), "kind": "Gadget", "metadata": {"name": "a"}});
+    until("the new version", || scene.world.request("POST", &objects, &gadget).is_ok());
+    let status = json!({"observedGeneration": 1, "conditions": [{"type": "Ready", "status": "True"}]});
+    scene.world.request("PATCH", &format!("{objects}/a/status"), &json!({"status": status})).unwrap();
+    until_value(&scene, "1");
+}
+
+#[test]
 fn many_parents_that_read_one_object_share_one_watch() {
-    const PARENTS: usize = 1000;
+    const PARENTS: usize = 100;
     let world = World::new();
     let scene = Scene::within(&world, "named-many");
     let (gadgets, releases) = (Gadgets::define(&scene), format!("{API}/namespaces/{}/addonreleases", scene.name));

@@ -98,6 +98,10 @@ impl Reader<'_> {
             let health = if error.code() == Some(403) { Health::InProgress } else { Health::Unknown };
             Verdict::new(health, "Unreadable", format!("cannot be read: {error}"))
         };
+        // An operator's upgrade may have moved the kind to another version.
+        if let Some((resource, _)) = watch.take_if(|(_, subscription)| subscription.is_kind_gone()) {
+            context.discovery.invalidate(&resource);
+        }
         let resource = match (&*watch, api_version) {
             (Some((resource, _)), _) => Ok(Some(resource.clone())),
             (None, Some(api_version)) => context.discovery.resolve(api_version, &id.kind.kind).await,

@@ -44,7 +44,11 @@ impl<'a> ParentWriter<'a> {
     pub fn forget_if_gone(&self, key: &Key) {
         if self.parent.finalizers().all(|finalizer| finalizer == FINALIZER) {
             let (store, ObjectId { namespace, name, .. }) = (&self.kind.store, self.parent.id());
-            store.get(namespace, name).inspect(|entry| store.forget(namespace, name, entry.serial));
+            // A new parent of the same name may be there already.
+            let cached = store.get(namespace, name);
+            let gone =
+                cached.filter(|it| store.resource.parse(&it.value.text).meta("uid") == self.parent.object.meta("uid"));
+            gone.inspect(|entry| store.forget(namespace, name, entry.serial));
             // The reconcile that finds no parent frees what is retained of it.
             self.context.queue.add(key, Priority::Bulk);
         }
