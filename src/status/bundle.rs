@@ -137,8 +137,8 @@ fn rolled_out(
         _ if observation.error.is_some() => not("SourceNotReady", "what the source now offers is not known".to_owned()),
         Some((reason, why)) => not(reason, clip(why, 32_000)),
         None if ready < total => {
-            let lagging = lagging(observation.parents.as_deref().unwrap_or_default());
-            not("Progressing", format!("{ready} of {total} parents are Ready on it, and {updated} updated{lagging}"))
+            let unreported = unreported(observation.parents.as_deref().unwrap_or_default());
+            not("Progressing", format!("{ready} of {total} parents are Ready on it, and {updated} updated{unreported}"))
         }
         None => Condition::new(ROLLED_OUT, true, "RolledOut", format!("{ready} of {total} parents are Ready on it")),
     }
@@ -153,15 +153,12 @@ fn not_rolled_out(RolloutStatus { phase, message, .. }: &RolloutStatus) -> Condi
     Condition::new(ROLLED_OUT, false, &format!("{phase:?}"), format!("{message}{way_out}"))
 }
 
-/// Names a parent to look at. If one's present spec stays without a status, no shard's selector matches it.
-fn lagging(parents: &[ParentSummary<'_>]) -> String {
-    let name = |test: fn(&&ParentSummary<'_>) -> bool| {
-        let keys = Vec::from_iter(parents.iter().filter(test).map(|parent| parent.key));
-        let first = ObjectId::decode(keys.iter().min()?)?;
-        Some(if keys.len() > 1 { format!("{first} and {} more", keys.len() - 1) } else { first.to_string() })
-    };
-    let unreported = name(|it| it.revision.is_none()).map(|names| format!("; no controller has reported on {names}"));
-    unreported.or_else(|| name(|it| !it.ready).map(|names| format!("; not Ready: {names}"))).unwrap_or_default()
+/// Names a parent whose present spec has no status. If that lasts, no shard's selector matches it.
+fn unreported(parents: &[ParentSummary<'_>]) -> String {
+    let keys = Vec::from_iter(parents.iter().filter(|parent| parent.revision.is_none()).map(|parent| parent.key));
+    let Some(first) = keys.iter().min().and_then(|key| ObjectId::decode(key)) else { return String::new() };
+    let more = if keys.len() > 1 { format!(" and {} more", keys.len() - 1) } else { String::new() };
+    format!("; no controller has reported on {first}{more}")
 }
 
 #[cfg(test)]
