@@ -1,10 +1,8 @@
 //! `rollcall retry`
 
-use anyhow::{bail, ensure};
-
 use super::connection::Connection;
 use super::target::{CONTROLLER_TIMEOUT, ParentName, Target};
-use super::wait::{self, NO_ANSWER, Waiting};
+use super::wait::{NO_ANSWER, Waiting};
 use super::{Outcome, output};
 use crate::api::RETRY_ANNOTATION;
 
@@ -27,11 +25,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let wait = args.waiting.start()?;
     let mut target = args.parent.find(&args.connection).await?;
     target.ensure_staying()?;
-    let (id, settings) = (target.id(), target.spec()?.settings);
-    ensure!(!settings.suspend, "{id} is suspended, so nothing would be tried; run `rollcall resume` first");
-    if let Some(number) = settings.rollback_to {
-        bail!("{id} {}", wait::held_at(number));
-    }
+    target.ensure_follows_spec("nothing would be tried")?;
+    let id = target.id();
     target.request(RETRY_ANNOTATION).await?;
     target.announce("is to be tried again")?;
     let Some(wait) = wait else { return Ok(Outcome::Success) };

@@ -4,7 +4,7 @@ use anyhow::{bail, ensure};
 
 use super::connection::Connection;
 use super::target::{CONTROLLER_TIMEOUT, ParentName, Target};
-use super::wait::{self, NO_ANSWER, Waiting};
+use super::wait::{NO_ANSWER, Waiting};
 use super::{Outcome, output};
 use crate::api::parent::ROTATE_ANNOTATION_PREFIX;
 
@@ -30,15 +30,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let wait = args.waiting.start()?;
     let mut target = args.parent.find(&args.connection).await?;
     target.ensure_staying()?;
-    let (id, settings, generated) = (target.id(), target.spec()?.settings, target.status().generated);
+    let (id, generated) = (target.id(), target.status().generated);
     ensure!(!generated.is_empty(), "{id} has no generated values");
     if let Some(name) = args.names.iter().find(|name| !generated.contains_key(*name)) {
         bail!("{id} has no generated value {name}; it has: {}", Vec::from_iter(generated.into_keys()).join(", "));
     }
-    ensure!(!settings.suspend, "{id} is suspended, so nothing would change; run `rollcall resume` first");
-    if let Some(number) = settings.rollback_to {
-        bail!("{id} {}", wait::held_at(number));
-    }
+    target.ensure_follows_spec("nothing would change")?;
     let annotation = |name: &str| format!("{ROTATE_ANNOTATION_PREFIX}{name}");
     for name in &args.names {
         target.request(&annotation(name)).await?;

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::connection::Connection;
 use super::observe::{Address, Catalog, Detail, NO_CRDS, Observer, Subject};
-use super::output;
+use super::{output, wait};
 use crate::api::bundle::BundleStatus;
 use crate::api::crd::BUNDLE_ANNOTATION;
 use crate::api::parent::ParentSpec;
@@ -146,6 +146,13 @@ impl Target {
     pub fn ensure_staying(&self) -> anyhow::Result<()> {
         ensure!(!self.live.is_terminating(), "{} is being deleted", self.id());
         Ok(())
+    }
+
+    /// Fails if the parent is suspended or held at a render. `otherwise` says what the command would then come to.
+    pub fn ensure_follows_spec(&self, otherwise: &str) -> anyhow::Result<()> {
+        let (id, settings) = (self.id(), self.spec()?.settings);
+        ensure!(!settings.suspend, "{id} is suspended, so {otherwise}; run `rollcall resume` first");
+        settings.rollback_to.map_or(Ok(()), |number| bail!("{id} {}", wait::held_at(number)))
     }
 
     pub fn is_observed(&self) -> bool {
