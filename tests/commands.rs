@@ -1,10 +1,12 @@
 //! The commands that people use against a cluster.
 
 mod any_manifests;
+mod connections;
 mod diff;
 mod health;
 mod history;
 mod install;
+mod local;
 mod offline;
 mod parents;
 mod rollout;
@@ -18,7 +20,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::command::{Output, assert_contains, isolated, run};
+use crate::support::command::{Output, assert_ends, isolated, run};
 use crate::support::scene::Scene;
 use crate::support::world::{eventually, until};
 
@@ -38,13 +40,6 @@ fn on_terminal(scene: &Scene<'_>, line: &str, typed: &str) -> Output {
     let mut script = isolated(Path::new("script"), &["--quiet", "--return", "--command", &line, "/dev/null"]);
     script.env("KUBECONFIG", scene.world.sandbox.kubeconfig());
     run(script.envs([("TERM", "xterm"), ("NO_COLOR", "1"), ("SHELL", "/bin/sh")]), typed)
-}
-
-#[track_caller]
-fn assert_ends(output: &Output, code: i32, parts: &[&str]) {
-    let both = format!("{}{}", output.stdout, output.stderr);
-    assert_eq!(output.code, code, "{both}");
-    parts.iter().for_each(|part| assert_contains(&both, part));
 }
 
 fn json(output: &Output) -> Value {

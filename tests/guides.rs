@@ -45,12 +45,12 @@ fn write(folder: &Path, path: &str, text: &str) {
 #[ignore = "needs helm among the sandbox's programs"]
 fn the_readme_and_the_packaging_guide() {
     let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
-    let _controller = world.controller(&[]);
     write(folder.path(), "chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
     write(folder.path(), "chart/templates/web.yaml", &deployment("from-helm", "1", "nginx"));
     run(world.program("helm").args(["install", "shop"]).arg(folder.path().join("chart")), "").success();
 
     follow(&world, "README.md", folder.path());
+    let _controller = world.controller(&[]);
     assert_contains(&follow(&world, "docs/packaging.md", folder.path()), "True    Current   1/1       1.1.0");
 }
 

@@ -30,7 +30,7 @@ spec:
               app.kubernetes.io/name: rollcall
       containers:
         - name: controller
-          # No image is published. Build deploy/Dockerfile, and name yours with kustomize's `images`.
+          # A placeholder. Name yours with kustomize's `images`, the chart's values, or `rollcall bootstrap --image`.
           image: registry.example.com/rollcall:0.1.0
           args: [controller, --leader-elect, "--listen=:8080", --log-format=json]
           ports:

@@ -299,6 +299,25 @@ spec:
                         url:
                           description: The git repository.
                           type: string
+                        verify:
+                          description: Use only a commit or a tag that one of these SSH keys has signed.
+                          properties:
+                            secretRef:
+                              description: A Secret with cosign's public keys under names that end in .pub, or for git with allowed_signers.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                                namespace:
+                                  description: The Secret's namespace.
+                                  type: string
+                              required:
+                                - name
+                                - namespace
+                              type: object
+                          required:
+                            - secretRef
+                          type: object
                       required:
                         - url
                       type: object
@@ -329,6 +348,25 @@ spec:
                           required:
                             - name
                             - namespace
+                          type: object
+                        verify:
+                          description: Use only charts that one of these cosign keys has signed. The repository must be an oci:// one.
+                          properties:
+                            secretRef:
+                              description: A Secret with cosign's public keys under names that end in .pub, or for git with allowed_signers.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                                namespace:
+                                  description: The Secret's namespace.
+                                  type: string
+                              required:
+                                - name
+                                - namespace
+                              type: object
+                          required:
+                            - secretRef
                           type: object
                         version:
                           description: A version, or a range in Helm's syntax such as 6.x. The channel stable is its highest version. The default is any but a prerelease.
@@ -382,6 +420,25 @@ spec:
                           required:
                             - name
                             - namespace
+                          type: object
+                        verify:
+                          description: Use only packages that one of these cosign keys has signed.
+                          properties:
+                            secretRef:
+                              description: A Secret with cosign's public keys under names that end in .pub, or for git with allowed_signers.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                                namespace:
+                                  description: The Secret's namespace.
+                                  type: string
+                              required:
+                                - name
+                                - namespace
+                              type: object
+                          required:
+                            - secretRef
                           type: object
                       required:
                         - repository

@@ -2,4 +2,4 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - crds.yaml # rollcall crds > deploy/crds/crds.yaml
-  - roles.yaml
+  - ../roles

@@ -92,6 +92,15 @@ impl Source {
             Self::Files(_) | Self::Archive(_) | Self::Directory(_) => None,
         }
     }
+
+    pub fn verify(&self) -> Option<&Verify> {
+        match self {
+            Self::Git(GitSource { verify, .. })
+            | Self::Oci(OciSource { verify, .. })
+            | Self::Helm(HelmSource { verify, .. }) => verify.as_ref(),
+            Self::Files(_) | Self::Archive(_) | Self::Directory(_) | Self::Http(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -125,9 +134,12 @@ pub(crate) struct GitSource {
     /// A Secret with the credentials, and optionally ca.crt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secret_ref: Option<SecretRef>,
+    /// Use only a commit or a tag that one of these SSH keys has signed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verify: Option<Verify>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct OciSource {
     /// The registry and path, without a tag: registry.example.com/addons/guestbook.
@@ -138,6 +150,9 @@ pub(crate) struct OciSource {
     /// A Secret with username and password, or .dockerconfigjson, and optionally ca.crt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secret_ref: Option<SecretRef>,
+    /// Use only packages that one of these cosign keys has signed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verify: Option<Verify>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -159,6 +174,9 @@ pub(crate) struct HelmSource {
     /// A Secret with username and password, bearerToken or .dockerconfigjson, and optionally ca.crt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secret_ref: Option<SecretRef>,
+    /// Use only charts that one of these cosign keys has signed. The repository must be an oci:// one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verify: Option<Verify>,
 }
 
 impl HelmSource {
@@ -198,6 +216,13 @@ pub(crate) struct PackageSettings {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Vec<OpenObject>")]
     pub patches: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Verify {
+    /// A Secret with cosign's public keys under names that end in .pub, or for git with allowed_signers.
+    pub secret_ref: SecretRef,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -9,6 +9,8 @@ mod condition;
 pub(crate) mod crd;
 pub(crate) mod history;
 #[cfg(feature = "controller")]
+pub(crate) mod leader_info;
+#[cfg(feature = "controller")]
 pub(crate) mod parent;
 #[cfg(feature = "controller")]
 pub(crate) mod repeat;
@@ -23,6 +25,7 @@ pub(crate) use condition::whole_seconds;
 pub use condition::{Condition, ConditionStatus};
 pub use status::{ChildStatus, Phase, Status};
 
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const API_VERSION: &str = "rollcall.dev/v1alpha1";
 pub(crate) const BUNDLE: &str = "AddonBundle";
 pub(crate) const RELEASE: &str = "AddonRelease";

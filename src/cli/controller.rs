@@ -13,7 +13,7 @@ use crate::controller::{Controller, Error, Options};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rollcall controller
-  rollcall controller --leader-elect --listen 0.0.0.0:8080 --log-format json
+  rollcall controller --leader-elect --listen :8080 --log-format json
   rollcall controller --selector shard=a --leader-elect
 
 RUST_LOG sets the detail of the log, as in RUST_LOG=rollcall=debug.")]
@@ -53,9 +53,9 @@ enum LogFormat {
     Json,
 }
 
-/// Also takes `:8080`, as Kubernetes' own components do.
+/// Also takes `:8080` for every address, as Kubernetes' own components do.
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
+    let host = if text.starts_with(':') { "[::]" } else { "" };
     format!("{host}{text}").parse().map_err(|_| "expected an address and a port, such as 127.0.0.1:8080".to_owned())
 }
 

@@ -7,6 +7,7 @@ use super::wait::Timeout;
 use super::{Outcome, output};
 use crate::api::bundle::FETCH_ANNOTATION;
 use crate::api::{Condition, READY};
+use crate::status::bundle::SourceFault;
 
 /// Have the controller fetch a bundle's source now
 ///
@@ -41,7 +42,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let broken = Condition::find(&status.conditions, READY).filter(|ready| !ready.is_true());
     let revision = if status.source_revision.is_empty() { &status.revision } else { &status.source_revision };
     // A source that did not answer still shows what it gave before.
-    if !revision.is_empty() && broken.is_none_or(|broken| broken.reason != "SourceUnreachable") {
+    if !revision.is_empty() && broken.is_none_or(|broken| !SourceFault::keeps_earlier_offer(&broken.reason)) {
         target.announce(&format!("is at {revision}"))?;
     }
     Ok(broken.map_or(Outcome::Success, |it| output::fail(&format!("{}: {}", it.reason, it.message))))

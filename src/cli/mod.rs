@@ -1,6 +1,8 @@
 //! The command line: one file per command.
 
 mod author;
+mod bootstrap;
+mod check;
 mod completions;
 mod connection;
 mod controller;
@@ -12,6 +14,8 @@ mod health;
 mod history;
 mod input;
 mod install;
+mod installation;
+mod local;
 mod observe;
 mod output;
 mod proposal;
@@ -76,6 +80,8 @@ enum Command {
     #[command(flatten)]
     Author(author::Command),
     Push(push::Args),
+    Bootstrap(bootstrap::Args),
+    Check(check::Args),
     Controller(controller::Args),
     Crds(crds::Args),
     Sandbox(sandbox::Args),
@@ -102,6 +108,8 @@ async fn run(command: Command) -> anyhow::Result<Outcome> {
     match command {
         Command::Demo(args) => demo::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
+        Command::Bootstrap(args) => bootstrap::run(args).await,
+        Command::Check(args) => check::run(args).await,
         Command::Controller(args) => controller::run(args).await,
         Command::Crds(args) => crds::run(args).await,
         Command::Health(args) => health::run(args).await,

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 
 use super::{Outcome, input, output};
 use crate::api::bundle::OciSource;
@@ -12,7 +12,8 @@ use crate::source::{self, Credentials, Login};
 
 /// Publish a package to an OCI registry, with versions and channels as tags
 ///
-/// The login comes from --username, or else from docker's config.json.
+/// The login comes from --username, or else from docker's config.json and the
+/// credential helpers that it names.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -23,7 +24,7 @@ Examples:
   rollcall push web oci://registry.example.com/addons/web \\
     --version 1.2.0 --channel stable")]
 pub(super) struct Args {
-    /// The folder of a package or a repository
+    /// The folder or the .tar.gz of a package or a repository
     path: PathBuf,
     /// Where to publish: oci://HOST/PATH, without a tag
     repository: String,
@@ -54,9 +55,9 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
-    let target = OciSource { repository: args.repository.clone(), insecure: args.insecure, secret_ref: None };
+    let target = OciSource { repository: args.repository.clone(), insecure: args.insecure, ..OciSource::default() };
     let publisher = Publisher::new(&target)?;
-    let publication = publication(&args, &source::read_folder(&args.path)?)?;
+    let publication = publication(&args, &read(&args.path)?)?;
     let credentials = credentials(&args)?;
     let mut published = String::new();
     let result =
@@ -64,11 +65,18 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     output::print(&published)?;
     result.map_err(|error| match error {
         source::Error::Unreachable(why) => {
-            anyhow!("{why}\nSee --username, --ca-file and --insecure. Docker's credential helpers are not run.")
+            anyhow!("{why}\nSee --username, --ca-file and --insecure.")
         }
         invalid => invalid.into(),
     })?;
     Ok(Outcome::Success)
+}
+
+fn read(path: &Path) -> anyhow::Result<Files> {
+    if !path.is_file() {
+        return Ok(source::read_folder(path)?);
+    }
+    source::archive::unpack_download(&input::read_bytes(path)?).context(input::label(path))
 }
 
 /// What the arguments select. A package that does not load is never published.
@@ -120,7 +128,7 @@ fn credentials(args: &Args) -> anyhow::Result<Credentials> {
         let password = input::read_text(Path::new("-"))?.trim_end_matches(['\r', '\n']).to_owned();
         credentials.login = Some(Login::Basic { username, password });
     } else {
-        credentials.registries = super::author::docker_logins()?;
+        credentials.docker_configs.extend(super::author::docker_config()?);
     }
     Ok(credentials)
 }

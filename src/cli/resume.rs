@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::Outcome;
 use super::connection::Connection;
-use super::target::ParentName;
-use super::wait::Waiting;
+use super::local::Local;
+use super::target::{ParentName, Target};
+use super::wait::{Wait, Waiting};
 use crate::api::parent::PAUSED;
 use crate::manifest::Object;
 
@@ -24,12 +25,18 @@ pub(super) struct Args {
     #[command(flatten)]
     waiting: Waiting,
     #[command(flatten)]
+    local: Local,
+    #[command(flatten)]
     connection: Connection,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let wait = args.waiting.start()?;
-    let mut target = args.parent.find(&args.connection).await?;
+    let target = args.parent.find(&args.connection).await?;
+    args.local.with(target, async |target| resume(&args, target, wait).await).await
+}
+
+async fn resume(args: &Args, mut target: Target, wait: Option<Wait>) -> anyhow::Result<Outcome> {
     target.ensure_staying()?;
     if target.spec()?.settings.suspend {
         ensure!(

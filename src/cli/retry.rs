@@ -1,8 +1,9 @@
 //! `rollcall retry`
 
 use super::connection::Connection;
+use super::local::Local;
 use super::target::{CONTROLLER_TIMEOUT, ParentName, Target};
-use super::wait::{NO_ANSWER, Waiting};
+use super::wait::{NO_ANSWER, Wait, Waiting};
 use super::{Outcome, output};
 use crate::api::RETRY_ANNOTATION;
 
@@ -18,12 +19,18 @@ pub(super) struct Args {
     #[command(flatten)]
     waiting: Waiting,
     #[command(flatten)]
+    local: Local,
+    #[command(flatten)]
     connection: Connection,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let wait = args.waiting.start()?;
-    let mut target = args.parent.find(&args.connection).await?;
+    let target = args.parent.find(&args.connection).await?;
+    args.local.with(target, async |target| retry(target, wait).await).await
+}
+
+async fn retry(mut target: Target, wait: Option<Wait>) -> anyhow::Result<Outcome> {
     target.ensure_staying()?;
     target.ensure_follows_spec("nothing would be tried")?;
     let id = target.id();

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::Outcome;
 use super::connection::Connection;
+use super::local::Local;
 use super::target::{ParentName, Target};
-use super::wait::Waiting;
+use super::wait::{Wait, Waiting};
 use crate::api::Status;
 use crate::api::history::{self, HistoryEntry};
 use crate::stored;
@@ -29,6 +30,8 @@ pub(super) struct Args {
     #[command(flatten)]
     waiting: Waiting,
     #[command(flatten)]
+    local: Local,
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -40,7 +43,11 @@ Examples:
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let wait = args.waiting.start()?;
-    let mut target = args.parent.find(&args.connection).await?;
+    let target = args.parent.find(&args.connection).await?;
+    args.local.with(target, async |target| roll_back(&args, target, wait).await).await
+}
+
+async fn roll_back(args: &Args, mut target: Target, wait: Option<Wait>) -> anyhow::Result<Outcome> {
     target.ensure_staying()?;
     let (id, settings, status) = (target.id(), target.spec()?.settings, target.status());
     if args.clear {

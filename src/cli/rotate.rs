@@ -3,8 +3,9 @@
 use anyhow::{bail, ensure};
 
 use super::connection::Connection;
+use super::local::Local;
 use super::target::{CONTROLLER_TIMEOUT, ParentName, Target};
-use super::wait::{NO_ANSWER, Waiting};
+use super::wait::{NO_ANSWER, Wait, Waiting};
 use super::{Outcome, output};
 use crate::api::parent::ROTATE_ANNOTATION_PREFIX;
 
@@ -23,12 +24,18 @@ pub(super) struct Args {
     #[command(flatten)]
     waiting: Waiting,
     #[command(flatten)]
+    local: Local,
+    #[command(flatten)]
     connection: Connection,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let wait = args.waiting.start()?;
-    let mut target = args.parent.find(&args.connection).await?;
+    let target = args.parent.find(&args.connection).await?;
+    args.local.with(target, async |target| rotate(&args, target, wait).await).await
+}
+
+async fn rotate(args: &Args, mut target: Target, wait: Option<Wait>) -> anyhow::Result<Outcome> {
     target.ensure_staying()?;
     let (id, generated) = (target.id(), target.status().generated);
     ensure!(!generated.is_empty(), "{id} has no generated values");

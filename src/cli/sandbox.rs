@@ -5,7 +5,6 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Outcome, output};
 use crate::sandbox::{Options, Sandbox};
-use crate::tools::{HELM, KUSTOMIZE};
 
 /// Run a local control plane with a simulated node
 ///
@@ -24,6 +23,7 @@ const EXAMPLES: &str = "\
 Examples:
   rollcall sandbox                 Then paste its line into another shell
   rollcall sandbox > sandbox.env   Then, in another shell: . ./sandbox.env
+  rollcall install CHART --name web --local    In that other shell
 
 Environment:
   ROLLCALL_SANDBOX_BIN     A folder with etcd, kubectl and the servers
@@ -54,12 +54,6 @@ async fn serve(args: Args) -> anyhow::Result<Outcome> {
     let sandbox = Sandbox::start(Options { audit: args.audit, ..Options::default() }).await?;
     output::note(&format!("Ready at https://{}. Its node is simulated: no container runs.", sandbox.server()));
     output::note(&output::inert(&format!("kubectl is at {}", shell_word(&sandbox.program("kubectl")))));
-    let tools = [HELM, KUSTOMIZE].map(|tool| (tool.variable, sandbox.program(tool.name)));
-    let tools = tools.iter().filter(|(_, path)| path.is_file());
-    let settings: String = tools.map(|(variable, path)| format!(" {variable}={}", shell_word(path))).collect();
-    if !settings.is_empty() {
-        output::note(&output::inert(&format!("For charts and kustomizations: export{settings}")));
-    }
     if args.audit {
         output::note(&output::inert(&format!("The audit log is at {}", shell_word(&sandbox.audit_log()))));
     }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::connection::Connection;
+use super::installation::leader;
 use super::observe::{Address, Catalog, Detail, NO_CRDS, Observer, Subject};
 use super::{output, wait};
 use crate::api::bundle::BundleStatus;
@@ -202,10 +203,14 @@ impl Target {
 
     /// Reads it until it passes the test. False if it has not in time.
     pub async fn until(&mut self, limit: Duration, test: impl Fn(&Self) -> bool) -> anyhow::Result<bool> {
-        let (deadline, mut backoff) = (Instant::now() + limit, Backoff::default());
+        let (started, mut backoff) = (Instant::now(), Backoff::default());
+        let deadline = started + limit;
         while !test(self) {
             if Instant::now() >= deadline {
                 return Ok(false);
+            }
+            if !self.is_observed() {
+                leader::advice_if_absent(&self.cluster, started).await.inspect(|advice| output::note(advice));
             }
             sleep(backoff.between(Duration::from_millis(100), Duration::from_secs(1))).await;
             match self.refresh().await {

@@ -9,6 +9,9 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::connection::Connection;
+use super::installation::leader;
+use super::local::Local;
+use super::observe::Node;
 use super::output::{self, inert};
 use super::show::{self, Progress, span};
 use super::target::{ParentName, Target};
@@ -47,9 +50,8 @@ pub(super) struct Args {
     /// Do not wait for the parent to go
     #[arg(long, display_order = 101)]
     no_wait: bool,
-    /// Where the controller stores a chart's delete hooks
-    #[arg(long, value_name = "NAME", default_value = stored::DEFAULT_NAMESPACE, display_order = 102)]
-    state_namespace: String,
+    #[command(flatten)]
+    local: Local,
     #[command(flatten)]
     connection: Connection,
 }
@@ -60,10 +62,10 @@ Examples:
   rollcall uninstall ar/shop -n shop --yes";
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
-    let mut target = args.parent.find(&args.connection).await?;
+    let target = args.parent.find(&args.connection).await?;
     let (id, parent) = (target.id(), target.parent().await?);
     match apply::preview_uninstall(&target.cluster, &Discovery::new(target.cluster.clone()), &parent).await {
-        Ok(effects) => show_plan(&effects, &delete_hooks(&target, &parent, &args.state_namespace).await)?,
+        Ok(effects) => show_plan(&effects, &delete_hooks(&target, &parent, &args.local.state_namespace).await)?,
         Err(error) if args.dry_run => return Err(error.into()),
         // Someone who may delete the parent need not be allowed to see its children.
         Err(error) => output::warn(&format!("what would go cannot be shown: {error}")),
@@ -74,10 +76,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     if args.dry_run {
         return Ok(Outcome::Success);
     }
+    if !target.live.is_terminating() && !args.yes && !confirm(&id)? {
+        return Ok(output::fail("nothing was deleted"));
+    }
+    args.local.with(target, async |target| uninstall(&args, target, &parent.spec.bundle).await).await
+}
+
+async fn uninstall(args: &Args, mut target: Target, bundle: &str) -> anyhow::Result<Outcome> {
     if !target.live.is_terminating() {
-        if !args.yes && !confirm(&id)? {
-            return Ok(output::fail("nothing was deleted"));
-        }
         delete(&mut target).await?;
     }
     if args.no_wait {
@@ -85,7 +91,6 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         return Ok(Outcome::Success);
     }
     let outcome = until_gone(&mut target, args.timeout.timeout).await?;
-    let bundle = &parent.spec.bundle;
     if outcome == Outcome::Success && is_unused(&target, bundle).await.unwrap_or_default() {
         let advice =
             format!("Bundle {bundle} has no parent left. To delete it:\n  kubectl delete addonbundle {bundle}");
@@ -163,6 +168,12 @@ async fn until_gone(target: &mut Target, timeout: Duration) -> anyhow::Result<Ou
                 return;
             }
             if let Ok(nodes) = nodes {
+                if nodes.iter().all(Node::awaits_controller)
+                    && let Some(advice) = leader::advice_if_absent(&target.cluster, started).await
+                {
+                    progress.clear();
+                    output::note(advice);
+                }
                 progress.show(&nodes);
                 latest = nodes;
             }

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::connection::Connection;
+use super::installation::leader;
 use super::observe::{Detail, Node, Observer, Revision, Selection, Subject};
 use super::show::{self, Progress, count, span};
 use super::target::CONTROLLER_TIMEOUT;
@@ -24,7 +25,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// The least time to give the controller, which may delay a status write by 5 s.
 const MIN_CONTROLLER_TIMEOUT: Duration = Duration::from_secs(8);
 pub(super) const NO_ANSWER: &str =
-    "no controller answers; start `rollcall controller`, or check that its --watch-namespace and --selector cover this";
+    "no controller answers; run `rollcall check`, and see that its --watch-namespace and --selector cover this";
 const ADOPT_HINT: &str = "To take over what exists, run this again with --adopt.";
 
 /// Wait until objects are ready, and say why they are not
@@ -238,6 +239,13 @@ impl Wait {
             if streak.since.is_some() && streak.since != earlier_streak {
                 progress.clear();
                 output::note(&format!("Everything is ready, and must stay so for {}.", span(self.healthy_for)));
+            }
+            if self.controller_timeout.is_some()
+                && latest.iter().all(Node::awaits_controller)
+                && let Some(advice) = leader::advice_if_absent(&observer.cluster(), self.started).await
+            {
+                progress.clear();
+                output::note(advice);
             }
             // The wait goes on, since the object in the way may yet be deleted.
             if !hinted && could_adopt(latest) {

@@ -230,7 +230,7 @@ impl Cluster {
         (answer.is_terminating() && held).then(|| Raw::parse(text)).transpose()
     }
 
-    /// Deletes whatever has this name. That is only for Rollcall's own records, and never for a child.
+    /// Deletes whatever has this name. That is only for Rollcall's own objects, and never for a child.
     pub async fn delete_by_name(&self, resource: &Resource, namespace: &str, name: &str) -> Result<(), Error> {
         let url = &resource.path(namespace, name);
         let call = Call { verb: "delete", method: Method::DELETE, url, media_type: JSON, body: <_>::default() };

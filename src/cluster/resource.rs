@@ -48,6 +48,10 @@ impl Resource {
         Self::known("v1", "Namespace", "namespaces")
     }
 
+    pub fn leases() -> Arc<Self> {
+        Self::known("coordination.k8s.io/v1", "Lease", "leases")
+    }
+
     pub fn claims() -> Arc<Self> {
         Self::known("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
     }

@@ -70,6 +70,8 @@ pub(super) struct Loaded {
     pub package: String,
     pub files: Arc<Files>,
     pub repository: Arc<Repository>,
+    /// Whether its signatures were checked.
+    pub is_verified: bool,
 }
 
 impl Fetched {
@@ -83,6 +85,8 @@ impl Fetched {
 pub(super) struct SourceState {
     pub fetched: watch::Sender<Option<Arc<Fetched>>>,
     pub fetch_requested: Notify,
+    /// The bundle's status reflects all that the caches held at this time.
+    pub status_current_at: watch::Sender<Option<Instant>>,
     /// The stored versions, while the source gives nothing. They are not offered: a parent may only keep its own.
     pub last_good: Mutex<Option<Arc<Repository>>>,
     /// What the source gave before its latest change, until the status has that change. The same edit may have

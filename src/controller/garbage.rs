@@ -28,6 +28,11 @@ pub(super) async fn collect(context: Arc<Context>) {
         context.storage.assume_empty();
         until_any_record(&context).await;
     }
+    if context.shard.only.is_some() {
+        // Its reconciles need the listing, but the other parents' records are not its business.
+        list(&context).await;
+        return;
+    }
     // While the controller runs, a record must be unused twice in a row: a restore may create it before its parent.
     let mut unused_before: Option<HashSet<String>> = None;
     loop {

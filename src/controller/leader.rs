@@ -13,6 +13,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use crate::api::leader_info::{LEADER_ANNOTATION, LeaderInfo};
 use crate::cluster::{Cluster, Error, Raw, Resource};
 use crate::manifest::Object;
 
@@ -24,6 +25,8 @@ pub(super) struct Election {
     leases: Arc<Resource>,
     name: String,
     identity: String,
+    /// What this replica puts on the Lease.
+    annotations: Value,
     duration: Duration,
     observed: Option<Observed>,
     /// The renew deadline. It is in the past unless this replica leads.
@@ -39,14 +42,16 @@ struct Observed {
 }
 
 impl Election {
-    pub fn new(cluster: &Cluster, name: String, duration: Duration) -> Self {
+    pub fn new(cluster: &Cluster, name: String, duration: Duration, missing_programs: Vec<String>) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "rollcall".to_owned());
+        let identity = format!("{host}_{:08x}", fastrand::u32(..));
         Self {
+            annotations: json!({LEADER_ANNOTATION: json!(LeaderInfo::new(&identity, missing_programs)).to_string()}),
             fenced: cluster.clone(),
             cluster: cluster.unfenced(),
-            leases: Resource::known("coordination.k8s.io/v1", "Lease", "leases"),
+            leases: Resource::leases(),
             name,
-            identity: format!("{host}_{:08x}", fastrand::u32(..)),
+            identity,
             // A Lease counts whole seconds.
             duration: Duration::from_secs(duration.as_secs().clamp(2, 3600)),
             observed: None,
@@ -134,7 +139,7 @@ impl Election {
             }
             None => {
                 spec["acquireTime"] = now.into();
-                let metadata = json!({"name": self.name, "namespace": self.cluster.default_namespace()});
+                let metadata = json!({"name": self.name, "namespace": self.cluster.default_namespace(), "annotations": self.annotations});
                 self.cluster.create(&self.leases, &json!({"metadata": metadata, "spec": spec})).await?
             }
             Some(lease) if lease["spec"]["holderIdentity"] == self.identity => self.patch(&lease, spec).await?,
@@ -173,7 +178,8 @@ impl Election {
     }
 
     async fn patch(&self, lease: &Value, spec: Value) -> Result<Raw, Error> {
-        let patch = json!({"metadata": {"resourceVersion": lease.meta("resourceVersion")}, "spec": spec});
+        let metadata = json!({"resourceVersion": lease.meta("resourceVersion"), "annotations": self.annotations});
+        let patch = json!({"metadata": metadata, "spec": spec});
         self.cluster.merge_patch(&self.leases, lease, &patch).await
     }
 }
@@ -232,7 +238,15 @@ mod tests {
                 http::Response::builder().status(code).body(Body::from(text.into_bytes()))
             }
         });
-        (Election::new(&Cluster::new(kube::Client::new(service, "default")), "test".to_owned(), DURATION), server)
+        (
+            Election::new(
+                &Cluster::new(kube::Client::new(service, "default")),
+                "test".to_owned(),
+                DURATION,
+                Vec::new(),
+            ),
+            server,
+        )
     }
 
     /// The second at which `task` ends, if it does within 100, while the server is changed at the given seconds.

@@ -51,6 +51,9 @@ pub(super) async fn run(context: Arc<Context>, shutdown: impl Future<Output = ()
     tracing::info!("the controller is running");
 
     shutdown.await;
+    if let Some(parent) = &context.shard.only {
+        let _ = timeout(SHUTDOWN_TIMEOUT, bundle_controller::settle(&context, parent)).await;
+    }
     stop.send_replace(true);
     let _ = timeout(SHUTDOWN_TIMEOUT, futures::future::join_all(workers.into_iter().map(Task::join))).await;
 }

@@ -26,8 +26,10 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 
+use crate::api::leader_info::LEASE_NAME;
 use crate::cluster::Cluster;
-use crate::plan::Shard;
+use crate::plan::{OnlyParent, Shard};
+use crate::tools;
 use context::Context;
 use leader::Election;
 use metrics::Metrics;
@@ -40,12 +42,13 @@ pub struct Controller {
     client: kube::Client,
     options: Options,
     addon: Option<Addon>,
+    only: Option<OnlyParent>,
 }
 
 impl Controller {
     /// Serves AddonBundles, their releases and their own kinds.
     pub fn new(client: kube::Client) -> Self {
-        Self { client, options: Options::default(), addon: None }
+        Self { client, options: Options::default(), addon: None, only: None }
     }
 
     /// Serves one addon, through a kind that the caller defines. Rollcall's own CRDs are not needed.
@@ -59,26 +62,32 @@ impl Controller {
         Self { options, ..self }
     }
 
+    /// Leaves every other parent and bundle alone.
+    #[cfg(feature = "cli")]
+    pub(crate) fn only_for(self, parent: OnlyParent) -> Self {
+        Self { only: Some(parent), ..self }
+    }
+
     /// Runs until `shutdown` completes, then lets the reconciles under way finish. Dropping the future stops at once.
     pub async fn run(self, shutdown: impl Future<Output = ()> + Send) -> Result<(), Error> {
-        let Self { client, options, addon } = self;
-        let shard =
+        let Self { client, options, addon, only } = self;
+        let mut shard =
             Shard::new(options.watch_namespace.as_deref(), options.selector.as_deref()).map_err(Error::Options)?;
+        shard.only = only;
         options.check_state_namespace()?;
         let metrics = Arc::new(Metrics::new());
         let cluster = Cluster::new(client).counted(metrics.request_counter());
         let probes = Arc::new(Probes::new(metrics.clone()));
         let _server = match options.listen {
             Some(address) => {
-                let listener =
-                    tokio::net::TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
+                let listener = server::listen(address).await.map_err(|error| Error::Listen(address, error))?;
                 tracing::info!(address = %listener.local_addr().unwrap_or(address), "serving metrics and probes");
                 Some(cluster.supervisor.spawn("the metrics server", server::serve(listener, probes.clone())))
             }
             None => None,
         };
         let shutdown = shutdown.shared();
-        let lease_name = shard.lease_name(&addon.as_ref().map_or("rollcall".to_owned(), Addon::crd_name));
+        let lease_name = shard.lease_name(&addon.as_ref().map_or(LEASE_NAME.to_owned(), Addon::crd_name));
         let work = async {
             let context = Arc::new(Context::new(cluster.clone(), shard, &options, addon, metrics));
             probes.attach(&context);
@@ -89,7 +98,7 @@ impl Controller {
                 work.await;
                 return Ok(());
             };
-            let mut election = Election::new(&cluster, lease_name, duration);
+            let mut election = Election::new(&cluster, lease_name, duration, tools::missing_for_controller().await);
             tokio::select! {
                 () = election.acquire(|standing_by| probes.set_standing_by(standing_by)) => probes.set_standing_by(false),
                 () = shutdown.clone() => return Ok(()),

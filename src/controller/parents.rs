@@ -141,7 +141,7 @@ impl Parents {
         let transform = move |raw: &Raw| {
             let mut object = resource.parse(&raw.text);
             object.map_at(&["metadata"]).remove("managedFields");
-            let in_shard = shard.selects(&object);
+            let in_shard = shard.serves_parent(&object);
             if in_shard
                 && object.is_terminating()
                 && object["metadata"]["finalizers"].items().contains(&"orphan".into())

@@ -32,6 +32,6 @@ pub(crate) use removal::{
 };
 pub(crate) use replacement::{Orphaning, Replacement, replicas_at_stake};
 pub(crate) use rights::Rights;
-pub(crate) use shard::{Shard, is_namespace_name};
+pub(crate) use shard::{OnlyParent, Shard, is_namespace_name};
 pub(crate) use step::{Step, StepContext, remaining_drift, step};
 pub(crate) use yields::{may_change_replicas, scale_target};

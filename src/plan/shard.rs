@@ -8,7 +8,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::PART_OF;
-use crate::manifest::is_word;
+use crate::manifest::{Object, ObjectId, is_word};
 
 pub(crate) struct Shard {
     /// Empty for the whole cluster.
@@ -16,12 +16,24 @@ pub(crate) struct Shard {
     selector: Selector,
     /// The labels that decide whether this shard's watches see a child.
     pub watched_labels: Vec<String>,
+    /// Set in a command that reconciles by itself. It stands in for the whole shard, and leaves the same marks.
+    pub only: Option<OnlyParent>,
+}
+
+pub(crate) struct OnlyParent {
+    pub id: ObjectId,
+    pub bundle: String,
 }
 
 /// The whole cluster.
 impl Default for Shard {
     fn default() -> Self {
-        Self { namespace: String::new(), selector: Selector::default(), watched_labels: vec![PART_OF.to_owned()] }
+        Self {
+            namespace: String::new(),
+            selector: Selector::default(),
+            watched_labels: vec![PART_OF.to_owned()],
+            only: None,
+        }
     }
 }
 
@@ -44,6 +56,7 @@ impl Shard {
             namespace: namespace.unwrap_or_default().to_owned(),
             selector: expressions.into_iter().collect(),
             watched_labels: keys.into_iter().chain([PART_OF.to_owned()]).collect(),
+            only: None,
         })
     }
 
@@ -53,6 +66,14 @@ impl Shard {
 
     pub fn selects(&self, object: &Value) -> bool {
         self.selector.selects_all() || self.selector.matches(&labels_of(object))
+    }
+
+    pub fn serves_parent(&self, parent: &Value) -> bool {
+        self.selects(parent) && self.only.as_ref().is_none_or(|only| only.id == parent.id())
+    }
+
+    pub fn serves_bundle(&self, name: &str) -> bool {
+        self.only.as_ref().is_none_or(|only| only.bundle == name)
     }
 
     /// The parent's labels that its children need, for the selector to match them too.

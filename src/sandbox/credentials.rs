@@ -57,7 +57,7 @@ impl Credentials {
     }
 
     pub fn write_kubeconfig(&self, path: &Path, server: &str, token: &str) -> io::Result<()> {
-        let name = "rollcall-sandbox";
+        let name = super::CLUSTER_NAME;
         let authority = BASE64_STANDARD.encode(self.authority.pem());
         let kubeconfig = json!({
             "apiVersion": "v1",

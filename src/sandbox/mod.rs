@@ -17,6 +17,9 @@ use tokio::task::JoinSet;
 pub use audit::Request;
 use control_plane::ControlPlane;
 
+/// What a sandbox's kubeconfig calls it.
+pub(crate) const CLUSTER_NAME: &str = "rollcall-sandbox";
+
 #[derive(Clone, Debug)]
 pub struct Options {
     /// Record requests, for [`Sandbox::audit`].
@@ -57,6 +60,12 @@ fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error + use<> {
 /// kustomizations with the `helm` and `kustomize` there.
 pub async fn programs() -> Result<PathBuf, Error> {
     programs::folder().await.inspect(|folder| crate::tools::also_search(folder))
+}
+
+/// Like [`programs`], for a command that talks to a sandbox which another process runs. It installs nothing.
+#[cfg(feature = "cli")]
+pub(crate) fn use_installed_programs() {
+    programs::installed().inspect(|folder| crate::tools::also_search(folder));
 }
 
 /// A running cluster. Its processes and files go when it is dropped, or when this process ends in any way.

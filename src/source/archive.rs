@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use flate2::Compression;
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use tar::EntryType;
 
@@ -15,6 +15,21 @@ use crate::package::chart::CHART;
 
 /// Bounds what is inflated besides the files: headers, long names, padding and hidden entries.
 const MAX_INFLATED: u64 = MAX_BYTES + 2048 * MAX_FILES as u64;
+
+/// The content of each gzip member in turn. Unlike `MultiGzDecoder`, it takes the zeros that bsdtar pads a pipe with.
+struct Inflated<'a>(GzDecoder<&'a [u8]>);
+
+impl Read for Inflated<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (count, rest) = (self.0.read(buffer)?, *self.0.get_ref());
+            if count > 0 || buffer.is_empty() || rest.iter().all(|byte| *byte == 0) {
+                return Ok(count);
+            }
+            self.0 = GzDecoder::new(rest);
+        }
+    }
+}
 
 /// The same files always give the same bytes.
 pub(crate) fn pack(files: &Files) -> io::Result<Vec<u8>> {
@@ -36,7 +51,7 @@ pub(crate) fn unpack(bytes: &[u8]) -> Result<Files, Error> {
     if !bytes.starts_with(&[0x1f, 0x8b]) {
         return Err(Error::Invalid("not a tar.gz".to_owned()));
     }
-    let mut inflated = MultiGzDecoder::new(bytes).take(MAX_INFLATED);
+    let mut inflated = Inflated(GzDecoder::new(bytes)).take(MAX_INFLATED);
     // The checksum comes last, after the end of the tar.
     let files = read_entries(&mut inflated)
         .and_then(|files| io::copy(&mut inflated, &mut io::sink()).map(|_| files).map_err(damaged));
@@ -62,10 +77,18 @@ pub(super) fn unpack_chart(bytes: &[u8]) -> Result<Files, Error> {
 
 fn without_top_folder(files: Files) -> Files {
     let top = files.keys().next().and_then(|path| path.split_once('/')).map(|(top, _)| format!("{top}/"));
-    match top.filter(|top| top != "packages/" && files.keys().all(|path| path.starts_with(top))) {
-        Some(top) => files.into_iter().map(|(path, content)| (path[top.len()..].to_owned(), content)).collect(),
+    match top.filter(|top| top != "packages/") {
+        Some(top) => within_folder(files, &top),
         None => files,
     }
+}
+
+/// The files by their paths in `folder`, if it holds them all. It ends in a slash.
+pub(super) fn within_folder(files: Files, folder: &str) -> Files {
+    if !files.keys().all(|path| path.starts_with(folder)) {
+        return files;
+    }
+    files.into_iter().map(|(path, content)| (path[folder.len()..].to_owned(), content)).collect()
 }
 
 fn read_entries(tar: impl Read) -> Result<Files, Error> {

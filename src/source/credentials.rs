@@ -1,23 +1,23 @@
-//! What a Secret gives a source: a login, a private CA, an SSH key.
-
-use std::collections::BTreeMap;
+//! What a Secret gives a source: a login, a private CA, an SSH key, and whose signatures to trust.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::Error;
+use super::docker_config::{DockerConfig, RegistryLogin};
+use super::{Error, Signers};
 
 /// Has no `Debug`, so that it cannot be logged.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Credentials {
     pub login: Option<Login>,
-    /// Logins by registry, from docker's configuration.
-    pub registries: BTreeMap<String, Login>,
+    /// For registries, if there is no `login`. The first that has one wins.
+    pub docker_configs: Vec<DockerConfig>,
     /// Certificates in PEM.
     pub ca: Option<String>,
     pub ssh: Option<SshKey>,
+    /// If this is set, only what they have signed is fetched.
+    pub signers: Option<Signers>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -73,61 +73,29 @@ impl Credentials {
             (Some(_), None) => return Err("an SSH key needs known_hosts beside it; see ssh-keyscan".to_owned()),
             (None, _) => None,
         };
-        let docker = text(".dockerconfigjson")?.map(|config| Self::docker_logins(&config));
-        let registries = docker.transpose().map_err(|why| format!(".dockerconfigjson: {why}"))?.unwrap_or_default();
-        let credentials = Self { login, registries, ca: text("ca.crt")?, ssh };
+        let docker = text(".dockerconfigjson")?.map(|config| DockerConfig::parse(&config));
+        let docker = docker.transpose().map_err(|why| format!(".dockerconfigjson: {why}"))?;
+        let docker_configs = Vec::from_iter(docker.and_then(DockerConfig::without_helpers));
+        let credentials = Self { login, docker_configs, ca: text("ca.crt")?, ssh, signers: None };
         if credentials == Self::default() {
             return Err("found no username and password, bearerToken, .dockerconfigjson, identity or ca.crt".into());
         }
         Ok(credentials)
     }
 
-    /// The logins that a docker config.json holds itself, by registry.
-    pub fn docker_logins(config: &str) -> Result<BTreeMap<String, Login>, String> {
-        #[derive(Deserialize)]
-        struct Config {
-            #[serde(default)]
-            auths: BTreeMap<String, Entry>,
-        }
-        #[derive(Deserialize)]
-        struct Entry {
-            auth: Option<String>,
-            username: Option<String>,
-            password: Option<String>,
-        }
-        let config = config.trim_start_matches('\u{feff}').trim_end();
-        // serde's own message may quote a password.
-        let config: Config = serde_json::from_str(if config.is_empty() { "{}" } else { config })
-            .map_err(|error| format!("line {} is not JSON as docker writes it", error.line()))?;
-        let mut logins = BTreeMap::new();
-        for (registry, entry) in config.auths {
-            let split = |pair: String| pair.split_once(':').map(|(name, password)| (name.into(), password.into()));
-            let malformed = || format!("the auth for {registry:?} is not username:password in base64");
-            let pair = match entry.auth.filter(|auth| !auth.is_empty()) {
-                Some(auth) => Some(decode(&auth).and_then(split).ok_or_else(malformed)?),
-                None => entry.username.zip(entry.password),
-            };
-            if let Some((username, password)) = pair {
-                logins.insert(registry_host(&registry).to_owned(), Login::Basic { username, password });
+    /// The error says why a credential helper gave no login.
+    pub(super) async fn for_registry(&self, host: &str, repository: &str) -> Result<Option<RegistryLogin>, String> {
+        let mut found = Ok(self.login.clone().map(RegistryLogin::Plain));
+        for config in &self.docker_configs {
+            if !matches!(found, Ok(Some(_))) {
+                let answer = config.login(host, repository).await;
+                found = if matches!(answer, Ok(None)) { found } else { answer };
             }
         }
-        Ok(logins)
-    }
-
-    pub(super) fn for_registry(&self, host: &str) -> Option<&Login> {
-        self.login.as_ref().or_else(|| self.registries.get(host))
+        found
     }
 }
 
-/// The host that serves a registry, which docker's configuration may name by a URL or, for Docker Hub, an alias.
-pub(super) fn registry_host(name: &str) -> &str {
-    let name = name.split_once("://").map_or(name, |(_, rest)| rest);
-    match name.split_once('/').map_or(name, |(host, _)| host) {
-        "docker.io" | "index.docker.io" => "registry-1.docker.io",
-        host => host,
-    }
-}
-
-fn decode(encoded: &str) -> Option<String> {
+pub(super) fn decode(encoded: &str) -> Option<String> {
     String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
 }

@@ -6,16 +6,18 @@ pub(crate) mod archive;
 mod bases;
 mod collect;
 mod credentials;
+mod docker_config;
 mod folder;
 mod git;
 pub(crate) mod helm;
 mod hidden;
 mod http;
 pub(crate) mod oci;
+mod signers;
 #[cfg(test)]
 #[cfg(feature = "cli")]
 mod tests;
-mod web;
+pub(crate) mod web;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -29,7 +31,10 @@ use crate::api::bundle::{PackageSettings, Source};
 use crate::package::{Files, SETTINGS};
 use collect::Collector;
 pub(crate) use credentials::{Credentials, Login};
+#[cfg(feature = "cli")]
+pub(crate) use docker_config::DockerConfig;
 pub(crate) use folder::read_folder;
+pub(crate) use signers::Signers;
 
 /// For one whole fetch.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -40,17 +45,31 @@ pub(crate) enum Error {
     /// The source cannot be read now. What it last gave stays in use.
     #[error("{0}")]
     Unreachable(String),
+    /// As `Unreachable`, and the server asks to be left alone for this long.
+    #[error("{0}")]
+    Throttled(String, Duration),
+    /// The content lacks a signature that `verify` asks for. What was last verified stays in use.
+    #[error("{0}")]
+    Unverified(String),
     /// The content, or the bundle's spec, is wrong.
     #[error("{0}")]
     Invalid(String),
 }
 
 impl Error {
-    fn within(self, place: &str) -> Self {
-        match self {
-            Self::Unreachable(why) => Self::Unreachable(format!("{place}: {why}")),
-            Self::Invalid(why) => Self::Invalid(format!("{place}: {why}")),
-        }
+    /// Whether what the source gave before stays in use, and the fetch is retried with a backoff.
+    pub fn is_temporary(&self) -> bool {
+        !matches!(self, Self::Invalid(_))
+    }
+
+    fn unsigned_subchart() -> Self {
+        Self::Unverified("the source's signature does not cover it; put it in charts/ before signing".to_owned())
+    }
+
+    fn within(mut self, place: &str) -> Self {
+        let (Self::Unreachable(why) | Self::Throttled(why, _) | Self::Unverified(why) | Self::Invalid(why)) = &mut self;
+        *why = format!("{place}: {why}");
+        self
     }
 }
 
@@ -133,6 +152,8 @@ pub(crate) struct Fetcher {
     last: Option<Arc<Files>>,
     /// The source that `cache` is about.
     source: Option<Source>,
+    /// Those who signed what `cache` holds.
+    signers: Option<Signers>,
     cache: Cache,
 }
 
@@ -151,8 +172,9 @@ struct Cache {
 impl Fetcher {
     /// The source's files: the very same `Arc` as last time if they have not changed. May be cancelled.
     pub async fn fetch(&mut self, request: Request<'_>) -> Result<Arc<Files>, Error> {
-        if self.source.as_ref() != Some(request.source) {
+        if self.source.as_ref() != Some(request.source) || self.signers != request.credentials.signers {
             (self.source, self.cache) = (Some(request.source.clone()), Cache::default());
+            self.signers.clone_from(&request.credentials.signers);
         }
         let too_slow = |_| Error::Unreachable(format!("the source took more than {} s", TIMEOUT.as_secs()));
         let files = tokio::time::timeout(TIMEOUT, self.read(request)).await.map_err(too_slow)??;

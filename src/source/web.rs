@@ -4,7 +4,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, LOCATION};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, LOCATION, RETRY_AFTER};
 use reqwest::{Certificate, Client, Method, Response, StatusCode, Url};
 
 use super::credentials::Login;
@@ -13,24 +15,36 @@ use super::{Error, blocking};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 10;
+/// A Retry-After up to this is waited out, a few times. A longer one ends the fetch.
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+const MAX_PAUSES: usize = 3;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
-pub(super) struct Web {
+pub(crate) struct Web {
     client: Client,
     /// The only scheme, host and port that is shown credentials.
     home: Url,
 }
 
-pub(super) struct Call {
+pub(crate) struct Call {
     pub method: Method,
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Option<Bytes>,
+    /// Whether the body holds a credential, and so must not follow a redirect to another server.
+    pub is_secret: bool,
 }
 
 impl Call {
     pub fn new(method: Method, url: Url) -> Self {
-        Self { method, url, headers: HeaderMap::new(), body: None }
+        Self { method, url, headers: HeaderMap::new(), body: None, is_secret: false }
+    }
+
+    pub fn secret_form<'a>(url: Url, fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        let call = Self { body: Some(body.into()), is_secret: true, ..Self::new(Method::POST, url) };
+        call.with(CONTENT_TYPE, "application/x-www-form-urlencoded")
     }
 
     pub fn with(mut self, name: HeaderName, value: &'static str) -> Self {
@@ -74,11 +88,31 @@ impl Web {
         url.origin() == self.home.origin()
     }
 
-    /// The answer at the end of any redirects, whatever its status.
+    pub fn is_secure(&self) -> bool {
+        self.home.scheme() == "https"
+    }
+
+    /// The answer at the end of any redirects and pauses that the server asks for, whatever its status.
     pub async fn send(&self, call: &Call, login: Option<&Login>) -> Result<Response, Error> {
+        let mut pauses = 0..MAX_PAUSES;
+        loop {
+            let response = self.follow_redirects(call, login).await?;
+            let asked = header(&response, RETRY_AFTER.as_str()).and_then(|text| retry_after(text, Timestamp::now()));
+            match asked.filter(|_| matches!(response.status().as_u16(), 429 | 503)) {
+                None => return Ok(response),
+                Some(pause) if pause <= MAX_PAUSE && pauses.next().is_some() => tokio::time::sleep(pause).await,
+                Some(pause) => {
+                    let why = format!("{}, and asks to be tried later", refusal(response.status()));
+                    return Err(Error::Throttled(why, pause.min(MAX_RETRY_AFTER)));
+                }
+            }
+        }
+    }
+
+    async fn follow_redirects(&self, call: &Call, login: Option<&Login>) -> Result<Response, Error> {
         let mut url = call.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            if self.home.scheme() == "https" && url.scheme() != "https" {
+            if self.is_secure() && url.scheme() != "https" {
                 return Err(Error::Unreachable("the server leads from HTTPS to an address that is not".to_owned()));
             }
             let mut request = self.client.request(call.method.clone(), url.clone()).headers(call.headers.clone());
@@ -91,12 +125,18 @@ impl Web {
                 None => with_idle_timeout(request.send()).await?,
             };
             match location(&response).filter(|_| response.status().is_redirection()) {
-                Some(next) => url = next,
-                None => return Ok(response),
+                Some(next) if !call.is_secret || self.is_home(&next) => url = next,
+                _ => return Ok(response),
             }
         }
         Err(Error::Unreachable(format!("more than {MAX_REDIRECTS} redirects")))
     }
+}
+
+/// A Retry-After header is a number of seconds, or a date.
+fn retry_after(text: &str, now: Timestamp) -> Option<Duration> {
+    let until = || DateTimeParser::new().parse_timestamp(text).ok().map(|time| time.duration_since(now));
+    text.parse().ok().map(Duration::from_secs).or_else(|| Some(until()?.try_into().unwrap_or_default()))
 }
 
 pub(super) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
@@ -108,7 +148,7 @@ pub(super) fn location(response: &Response) -> Option<Url> {
 }
 
 /// The body of a successful answer, if it is no larger than `limit`.
-pub(super) async fn body(mut response: Response, limit: u64) -> Result<Bytes, Error> {
+pub(crate) async fn body(mut response: Response, limit: u64) -> Result<Bytes, Error> {
     if !response.status().is_success() {
         return Err(refusal(response.status()));
     }
@@ -148,7 +188,7 @@ pub(super) fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 
-pub(super) fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
@@ -177,4 +217,21 @@ fn explain(error: reqwest::Error) -> Error {
     } else {
         "the connection broke".to_owned()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = "2026-01-01T00:00:00Z".parse().unwrap();
+        for (text, seconds) in [
+            ("7", Some(7)),
+            ("Thu, 01 Jan 2026 00:02:00 GMT", Some(120)),
+            ("Wed, 31 Dec 2025 00:00:00 GMT", Some(0)),
+            ("-1", None),
+            ("soon", None),
+        ] {
+            assert_eq!(super::retry_after(text, now).map(|pause| pause.as_secs()), seconds, "{text}");
+        }
+    }
 }

@@ -11,11 +11,34 @@ use crate::api::{Condition, READY, RECONCILING, ROLLED_OUT, STALLED};
 use crate::manifest::ObjectId;
 use crate::package::Repository;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum SourceFault {
+    Unreachable,
+    Unverified,
+    Invalid,
+}
+
+impl SourceFault {
+    fn reason(self) -> &'static str {
+        match self {
+            Self::Unreachable => "SourceUnreachable",
+            Self::Unverified => "SourceUnverified",
+            Self::Invalid => "SourceInvalid",
+        }
+    }
+
+    /// Whether a bundle with this reason for Ready still offers what its source gave before.
+    #[cfg(feature = "cli")]
+    pub fn keeps_earlier_offer(reason: &str) -> bool {
+        [Self::Unreachable, Self::Unverified].iter().any(|fault| fault.reason() == reason)
+    }
+}
+
 pub(crate) struct BundleObservation<'a> {
     pub generation: i64,
     pub repository: Option<&'a Repository>,
-    /// Why the source did not load, and whether it is merely unreachable.
-    pub error: Option<(bool, String)>,
+    /// Why the source did not load.
+    pub error: Option<(SourceFault, String)>,
     /// A reason and a message.
     pub kind_problem: Option<(&'static str, String)>,
     /// None if not every parent can be seen.
@@ -45,7 +68,7 @@ pub(crate) fn fold(
     let mut status = match (observation.repository, &observation.error) {
         (Some(repository), _) => contents(repository, observation.source_revision),
         // After a restart in an outage, the status is the only record of what was offered.
-        (None, Some((true, _))) => previous.clone(),
+        (None, Some((SourceFault::Unreachable | SourceFault::Unverified, _))) => previous.clone(),
         (None, _) => BundleStatus { source_revision: (observation.source_revision)(""), ..<_>::default() },
     };
     status.observed_generation = observation.generation;
@@ -102,9 +125,10 @@ fn contents(repository: &Repository, source_revision: &dyn Fn(&str) -> String) -
 
 fn ready(observation: &BundleObservation<'_>, status: &BundleStatus) -> Condition {
     let (reason, message) = match (&observation.error, &observation.kind_problem) {
-        (Some((true, why)), _) if status.revision.is_empty() => ("SourceUnreachable", why.clone()),
-        (Some((true, why)), _) => ("SourceUnreachable", format!("{why}; parents stay on the last good revision")),
-        (Some((false, why)), _) => ("SourceInvalid", why.clone()),
+        (Some((fault, why)), _) if *fault == SourceFault::Invalid || status.revision.is_empty() => {
+            (fault.reason(), why.clone())
+        }
+        (Some((fault, why)), _) => (fault.reason(), format!("{why}; parents stay on the last good revision")),
         _ if !status.errors.is_empty() => ("PackageInvalid", status.errors.join("\n")),
         (None, Some((reason, why))) => (*reason, why.clone()),
         (None, None) => return Condition::new(READY, true, "Loaded", "the source is loaded"),
@@ -191,7 +215,7 @@ mod tests {
             (Some(offered), false, None, (1, 0, false)),
             (Some("sha256:old"), true, None, (0, 0, false)),
             (None, false, None, (0, 0, false)),
-            (Some(offered), true, Some((true, "down".to_owned())), (1, 1, false)),
+            (Some(offered), true, Some((SourceFault::Unreachable, "down".to_owned())), (1, 1, false)),
         ] {
             let parents = Some(vec![ParentSummary { key: "K/n/a", choice: &choice, revision, ready }]);
             let observation = BundleObservation {

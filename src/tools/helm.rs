@@ -200,8 +200,8 @@ fn refusal(stderr: &str) -> render::Error {
     render::Error::new(if is_about_values { ErrorKind::InvalidValues } else { ErrorKind::RenderFailed }, [message])
 }
 
-/// Asked only after a failure, which an older Helm may be the cause of.
-async fn check_version(scratch: &Path) -> Result<(), BuildError> {
+/// A build asks only after a failure, which an older Helm may be the cause of.
+pub(super) async fn check_version(scratch: &Path) -> Result<(), BuildError> {
     let mut command = HELM.command(scratch)?;
     command.args(["version", "--template={{.Version}}"]);
     let output = process::run(command, b"", LIMITS).await.unwrap_or_default();

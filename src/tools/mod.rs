@@ -19,6 +19,7 @@ use crate::cluster::Cluster;
 use crate::package::Package;
 use crate::render::{self, Build, Built};
 use discovery::DiscoveryCache;
+use process::Program;
 pub(crate) use process::{HELM, KUSTOMIZE, also_search};
 
 /// The Deployment's memory limit leaves room for this many at their own limit.
@@ -123,6 +124,27 @@ impl Tools {
         let built = self.build(package, &render::builds(package, input)?, ReleaseState::FIRST_INSTALL, None).await?;
         Ok(render::render_built(package, input, &built)?)
     }
+}
+
+/// Those that are not there, or are too old.
+pub(crate) async fn missing(programs: &[Program]) -> Vec<String> {
+    let mut missing = Vec::new();
+    for program in programs {
+        if program.find().is_err() {
+            missing.push(program.name.to_owned());
+        } else if program.name == HELM.name && helm::check_version(&std::env::temp_dir()).await.is_err() {
+            missing.push("Helm 4".to_owned());
+        }
+    }
+    missing
+}
+
+/// Like [`missing`], for all that a controller may run. Git sources need the last three.
+pub(crate) async fn missing_for_controller() -> Vec<String> {
+    let mut missing = missing(&[HELM, KUSTOMIZE]).await;
+    let absent = ["git", "ssh", "ssh-keygen"].into_iter().filter(|name| process::search(name.as_ref()).is_none());
+    missing.extend(absent.map(String::from));
+    missing
 }
 
 /// For work that reads or writes many bytes.

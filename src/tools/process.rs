@@ -35,6 +35,16 @@ pub(crate) fn also_search(folder: &Path) {
     FALLBACK_FOLDER.get_or_init(|| folder.to_owned());
 }
 
+pub(super) fn search(name: &Path) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = FALLBACK_FOLDER.get().cloned().into_iter().chain(env::split_paths(&path));
+    folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(name)).find(|path| is_program(path))
+}
+
+fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Program {
     pub name: &'static str,
@@ -75,18 +85,13 @@ impl Program {
         Ok(command)
     }
 
-    fn find(self) -> Result<PathBuf, BuildError> {
+    pub(super) fn find(self) -> Result<PathBuf, BuildError> {
         let Self { name, variable, builds } = self;
-        let is_program =
-            |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-        let path = env::var_os("PATH").unwrap_or_default();
-        let search = |name: &Path| {
-            let folders = FALLBACK_FOLDER.get().cloned().into_iter().chain(env::split_paths(&path));
-            folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(name)).find(is_program)
-        };
         let given = env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from);
         let found = match &given {
-            Some(given) if given.components().count() > 1 => std::path::absolute(given).ok().filter(is_program),
+            Some(given) if given.components().count() > 1 => {
+                std::path::absolute(given).ok().filter(|path| is_program(path))
+            }
             Some(given) => search(given),
             None => search(Path::new(name)),
         };

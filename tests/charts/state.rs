@@ -329,7 +329,9 @@ fn slow_charts_hold_up_no_other_parent_and_a_failed_lookup_is_not_stored() {
     scene.apply(&config_map("looked-up", "here"));
     chart(&scene, &[("templates/found.yaml", &found)]);
     let parents = Vec::from_iter((0..PARENTS).map(|n| scene.release_named(&format!("p{n}"), json!({}))));
-    parents.iter().for_each(|parent| drop(parent.says("SourceNotReady", "the chart is being rendered")));
+    // The first few may have given up on their lookup by now. Most are still waiting for their turn.
+    let statuses = Vec::from_iter(parents.iter().map(|parent| parent.says("SourceNotReady", "")));
+    assert!(statuses.iter().any(|status| message(status).contains("the chart is being rendered")), "{statuses:?}");
     scene.barrier();
     parents.iter().for_each(Parent::delete);
 

@@ -1,5 +1,9 @@
 //! deploy/, applied as the docs say, with the controller run on its account and with its Deployment's arguments.
 
+use std::io::{BufRead, BufReader};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use super::{ROOT, kubeconfig_of, read};
@@ -9,7 +13,7 @@ use crate::support::parent::Parent;
 use crate::support::scene::{API, Scene, config_map, deployment};
 use crate::support::world::{Controller, World, until};
 
-const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/rollcall-system/deployments/rollcall";
+pub(super) const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/rollcall-system/deployments/rollcall";
 
 /// Returns the controller's container, once its pods have been admitted.
 fn install(world: &World, folder: &str) -> Value {
@@ -22,7 +26,7 @@ fn install(world: &World, folder: &str) -> Value {
 }
 
 /// No container runs on the sandbox, so this stands in for the pod.
-fn start(world: &World, container: &Value) -> Controller {
+pub(super) fn start(world: &World, container: &Value) -> Controller {
     let args = container["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap());
     let given_by_harness = ["controller", "--listen=:8080", "--log-format=json"];
     let (given, mut args): (Vec<_>, Vec<_>) = args.partition(|arg| given_by_harness.contains(arg));
@@ -85,6 +89,7 @@ fn deploy_serves_a_cluster() {
 
 fn a_controller_that_cannot_work_is_alive_and_not_ready(world: &World) {
     let no_rights = kubeconfig_of(world, "default", "default");
+    a_port_alone_is_served_on_both_ip_versions(world);
     for (controller, complaint) in [
         (world.controller(&[]), "install the CRD"),
         (Controller::start(&no_rights, &["--leader-elect"]), "cannot take the lease"),
@@ -92,6 +97,17 @@ fn a_controller_that_cannot_work_is_alive_and_not_ready(world: &World) {
         until(complaint, || controller.log().contains(complaint));
         assert_eq!(["/healthz", "/readyz", "/metrics", "/"].map(|path| controller.http(path).0), [200, 503, 200, 404]);
     }
+}
+
+fn a_port_alone_is_served_on_both_ip_versions(world: &World) {
+    let mut command = world.rollcall(&["controller", "--listen", ":0", "--log-format", "json"]);
+    let mut process = command.env_remove("RUST_LOG").stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+    let address = log.find_map(|line| line.parse::<Value>().ok()?["address"].as_str()?.parse::<SocketAddr>().ok());
+    let hosts = ["127.0.0.1", "::1"];
+    let served = hosts.map(|host| address.is_some_and(|address| TcpStream::connect((host, address.port())).is_ok()));
+    let _ = (process.kill(), process.wait());
+    assert_eq!(served, hosts.map(|host| TcpListener::bind((host, 0)).is_ok()), "each version that this machine has");
 }
 
 fn metrics_follow_the_parent(scene: &Scene<'_>, controller: &Controller, parent: &Parent<'_>) {

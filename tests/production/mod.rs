@@ -1,5 +1,6 @@
 //! The controller as it is deployed and operated, and as a library.
 
+mod bootstrap;
 mod deploy;
 mod gitops;
 mod leader;

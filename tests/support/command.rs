@@ -58,3 +58,10 @@ pub fn run(command: &mut Command, stdin: &str) -> Output {
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
 }
+
+#[track_caller]
+pub fn assert_ends(output: &Output, code: i32, parts: &[&str]) {
+    let both = format!("{}{}", output.stdout, output.stderr);
+    assert_eq!(output.code, code, "{both}");
+    parts.iter().for_each(|part| assert_contains(&both, part));
+}

@@ -35,8 +35,13 @@ impl Controller {
 
     /// Likewise for another build of Rollcall.
     pub fn start_binary(binary: &Path, kubeconfig: &Path, args: &[&str]) -> Self {
+        Self::start_command(isolated(binary, &[]), kubeconfig, args)
+    }
+
+    /// Likewise for a command that has its own environment, and no argument yet.
+    pub fn start_command(mut command: Command, kubeconfig: &Path, args: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut command = isolated(binary, &["controller", "--listen", "127.0.0.1:0", "--log-format", "json"]);
+        command.args(["controller", "--listen", "127.0.0.1:0", "--log-format", "json"]);
         command.args(args).env("KUBECONFIG", kubeconfig).env("RUST_LOG", "rollcall=debug");
         let log = File::options().create(true).append(true).open(folder.path().join("log")).unwrap();
         let process = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap();

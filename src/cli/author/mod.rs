@@ -15,7 +15,7 @@ mod test;
 pub(super) use addon::Addon;
 pub(super) use pack::{BundleFlags, bundle, is_dns_name};
 pub(super) use parent::{ValueFlags, read_parent};
-pub(super) use remote::{RemoteFlags, ambient_logins, docker_logins};
+pub(super) use remote::{RemoteFlags, ambient_logins, docker_config};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use crate::api::bundle::{HelmSource, HttpSource, Source};
 use crate::cli::input;
 use crate::package::{Files, is_name};
-use crate::source::{self, Credentials, Fetcher, Login, Request};
+use crate::source::{self, Credentials, DockerConfig, Fetcher, Login, Request};
 
 /// How to reach a chart. The names are Helm's.
 #[derive(clap::Args, Default)]
@@ -60,6 +60,7 @@ impl RemoteFlags {
             version: tag.or(version.map(String::from)).filter(|version| !version.is_empty()),
             insecure: self.plain_http && repository.starts_with("oci://"),
             secret_ref: None,
+            verify: None,
         }))
     }
 
@@ -133,26 +134,25 @@ fn flag_hint(why: &str) -> &'static str {
     }
 }
 
-/// The logins that `helm registry login` and `docker login` have saved. Credential helpers are not run.
+/// The logins that `helm registry login` and `docker login` have saved.
 pub(in crate::cli) fn ambient_logins() -> anyhow::Result<Credentials> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let home = variable("HELM_CONFIG_HOME").or_else(|| Some(dirs::preference_dir()?.join("helm")));
     let helm = variable("HELM_REGISTRY_CONFIG").or(home.map(|home| home.join("registry/config.json")));
-    let mut registries = docker_logins()?;
-    registries.extend(logins_in(helm)?);
-    Ok(Credentials { registries, ..Credentials::default() })
+    let docker_configs = read_config(helm)?.into_iter().chain(docker_config()?).collect();
+    Ok(Credentials { docker_configs, ..Credentials::default() })
 }
 
-pub(in crate::cli) fn docker_logins() -> anyhow::Result<BTreeMap<String, Login>> {
+pub(in crate::cli) fn docker_config() -> anyhow::Result<Option<DockerConfig>> {
     let folder =
         std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".docker")));
-    logins_in(folder.map(|folder| folder.join("config.json")))
+    read_config(folder.map(|folder| folder.join("config.json")))
 }
 
-fn logins_in(config: Option<PathBuf>) -> anyhow::Result<BTreeMap<String, Login>> {
-    let Some(config) = config.filter(|config| config.exists()) else { return Ok(BTreeMap::new()) };
-    let logins = Credentials::docker_logins(&input::read_text(&config)?);
-    logins.map_err(anyhow::Error::msg).with_context(|| config.display().to_string())
+fn read_config(path: Option<PathBuf>) -> anyhow::Result<Option<DockerConfig>> {
+    let Some(path) = path.filter(|path| path.exists()) else { return Ok(None) };
+    let config = DockerConfig::parse(&input::read_text(&path)?);
+    config.map(Some).map_err(anyhow::Error::msg).with_context(|| path.display().to_string())
 }
 
 #[cfg(test)]

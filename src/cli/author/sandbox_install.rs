@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::case::Case;
 use super::{Addon, BundleFlags, bundle};
 use crate::api::bundle::TenantSetting::{Adopt, ChartValues, ImageRegistry, Patches, ValuesFrom};
-use crate::api::{BUNDLE, Status, crd};
+use crate::api::{BUNDLE, Status};
 use crate::cluster::{Cluster, Resource};
 use crate::controller::Controller;
 use crate::manifest::{Object, decode};
@@ -17,7 +17,6 @@ use crate::package::Package;
 use crate::sandbox::{Options, Sandbox};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-const CRD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Why the case's parent did not turn Ready, if it did not. Each case has a cluster of its own, because CRDs,
 /// namespaces and claims outlive a parent.
@@ -35,7 +34,7 @@ pub(super) async fn install(
 
     let sandbox = Sandbox::start(Options::default()).await?;
     let cluster = Cluster::new(sandbox.client());
-    install_crds(&cluster).await?;
+    crate::cli::installation::crds::install(&cluster).await?;
     let rendered = case.render(package).await??;
     let is_child = |name: &str| {
         rendered.objects.iter().any(|found| found.object.is("", "Namespace") && found.object.name() == name)
@@ -57,22 +56,6 @@ pub(super) async fn install(
             bail!("the controller stopped")
         }
     }
-}
-
-async fn install_crds(cluster: &Cluster) -> anyhow::Result<()> {
-    let crds = Resource::crds();
-    let is_established = |condition: &Value| condition["type"] == "Established" && condition["status"] == "True";
-    let install = async {
-        for crd in crd::core() {
-            let mut live = crds.parse(&cluster.apply(&crds, &crd).await?.text);
-            while !live["status"]["conditions"].items().iter().any(is_established) {
-                sleep(POLL_INTERVAL).await;
-                live = cluster.read(&crds, "", crd.name()).await?.unwrap_or_default();
-            }
-        }
-        Ok(())
-    };
-    tokio::time::timeout(CRD_TIMEOUT, install).await.context("the sandbox does not serve Rollcall's CRDs")?
 }
 
 async fn await_ready(

@@ -36,8 +36,8 @@ use crate::health::Health;
 use crate::manifest::{Object, ObjectId};
 use crate::reconcile::PodReport;
 
-pub(super) const NO_CRDS: &str = "Rollcall's CRDs are not installed; install them with \
-    `rollcall crds | kubectl apply --server-side -f -`, then start `rollcall controller`";
+pub(super) const NO_CRDS: &str = "Rollcall's CRDs are not installed, so there is no controller; install both with \
+    `rollcall bootstrap`, or do without a controller with `rollcall install --local`";
 /// Waited after a watch event, so that a burst of them causes one refresh.
 const MIN_DEBOUNCE: Duration = Duration::from_millis(5);
 const MAX_DEBOUNCE: Duration = Duration::from_millis(50);
@@ -132,6 +132,10 @@ impl Observer {
         if timeout(REFRESH_INTERVAL, self.changed.notified()).await.is_ok() {
             sleep((self.read_time * 4).clamp(MIN_DEBOUNCE, MAX_DEBOUNCE)).await;
         }
+    }
+
+    pub fn cluster(&self) -> Cluster {
+        Cluster::new(self.client.clone())
     }
 
     pub fn is_following(&self) -> bool {

@@ -10,6 +10,7 @@ use crate::api::parent::ParentSpec;
 use crate::api::{Condition, READY, Status};
 use crate::health::Health;
 use crate::manifest::{Object, decode};
+use crate::status::bundle::SourceFault;
 
 const AWAITING_REVISION: &str = "AwaitingRevision";
 /// As in git. Fewer could match another commit by chance.
@@ -108,7 +109,8 @@ impl Revision {
     }
 
     fn awaited(&self, name: &str, offers: &BundleStatus) -> String {
-        let unreachable = Condition::find(&offers.conditions, READY).filter(|it| it.reason == "SourceUnreachable");
+        let unreachable =
+            Condition::find(&offers.conditions, READY).filter(|it| SourceFault::keeps_earlier_offer(&it.reason));
         let hint = match unreachable {
             Some(unreachable) => unreachable.message.clone(),
             None => format!("`rollcall fetch {name}` looks at its source now"),

@@ -1,16 +1,16 @@
 //! A chart on a server: which version its bundle names, and with which login the controller reaches it.
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Request;
-use crate::api::bundle::{BundleSpec, HelmSource, SecretRef, Source};
+use crate::api::bundle::{BundleSpec, HelmSource, SecretRef, Source, Verify};
 use crate::cli::author::{Addon, ambient_logins, is_dns_name};
 use crate::cluster::{Cluster, Resource};
 use crate::manifest::Object;
 use crate::package::Range;
-use crate::source::Credentials;
+use crate::source::{Credentials, Signers};
 
 /// The controller's own namespace, whose Secrets no tenant can read.
 const LOGIN_NAMESPACE: &str = "rollcall-system";
@@ -50,6 +50,8 @@ impl Request<'_> {
         let follows_bundle = chart.version.is_none() && of_release.is_none() && kept.is_some();
         chart.version = chart.version.or(of_release).or(kept);
         chart.insecure |= present.is_some_and(|present| present.insecure);
+        let verify = self.flags.verify_secret.clone().map(|secret_ref| Verify { secret_ref });
+        chart.verify = verify.or_else(|| present?.verify.clone());
 
         let new = || SecretRef { namespace: LOGIN_NAMESPACE.to_owned(), name: format!("{bundle}-login") };
         let named = self.flags.secret.clone().or(present.and_then(|present| present.secret_ref.clone()));
@@ -60,7 +62,8 @@ impl Request<'_> {
             None => Login::default(),
         };
         let pinned = self.pinned_version(parent).filter(|_| self.flags.values.version.is_none());
-        let mut addon = Addon::of_chart(chart, &login.credentials, pinned, bundle).await?;
+        let credentials = Credentials { signers: signers(cluster, &chart).await?, ..login.credentials };
+        let mut addon = Addon::of_chart(chart, &credentials, pinned, bundle).await?;
         if let Some((chart, present)) = addon.remote.as_mut().zip(present).filter(|_| follows_bundle) {
             chart.version.clone_from(&present.version);
         }
@@ -112,4 +115,16 @@ impl Request<'_> {
         let credentials = Credentials::from_secret(&secret)?;
         Ok(Login { credentials, to_write: (secret["data"] != present["data"]).then_some(secret) })
     }
+}
+
+/// The keys that the chart must be signed with, so that an unsigned one is refused before anything is written. If the
+/// user may not read them, only the controller checks.
+async fn signers(cluster: &Cluster, chart: &HelmSource) -> anyhow::Result<Option<Signers>> {
+    let Some(Verify { secret_ref: SecretRef { namespace, name } }) = &chart.verify else { return Ok(None) };
+    let secret = match cluster.read(&Resource::secrets(), namespace, name).await {
+        Err(error) if error.code() == Some(403) => return Ok(None),
+        answer => answer?.with_context(|| format!("there is no Secret {namespace}/{name}; put cosign.pub in it"))?,
+    };
+    let signers = Signers::from_secret(&secret, &Source::Helm(chart.clone()));
+    signers.map(Some).map_err(|why| anyhow!("Secret {namespace}/{name}: {why}"))
 }

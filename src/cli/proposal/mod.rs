@@ -70,8 +70,14 @@ pub(super) struct Flags {
     /// The Secret with the controller's login; --username and --ca-file are written to it [default: rollcall-system/BUNDLE-login]
     #[arg(long, value_name = "NS/NAME", value_parser = chart::secret_ref)]
     secret: Option<SecretRef>,
+    /// A Secret with cosign keys, one of which must have signed the chart
+    #[arg(long, value_name = "NS/NAME", value_parser = chart::secret_ref)]
+    verify_secret: Option<SecretRef>,
     #[command(flatten)]
     connection: Connection,
+    /// Whether to install Rollcall's CRDs if the cluster lacks them.
+    #[arg(skip)]
+    pub installs_crds: bool,
 }
 
 /// An object as it should be, and as it is.
@@ -139,6 +145,7 @@ impl Flags {
             (_, Some(chart)) => Origin::Remote(chart),
             (Some(path), None) => {
                 ensure!(self.secret.is_none(), "--secret is only for a chart in a Helm repository or a registry");
+                ensure!(self.verify_secret.is_none(), "--verify-secret is only for a chart in a registry");
                 let provisional = request.bundle_name().unwrap_or(&request.name);
                 let package = self.bundle.package.as_deref();
                 let addon = Addon::load(path, &self.remote, version, package, Some(provisional)).await?;
@@ -162,6 +169,9 @@ impl Flags {
 
     async fn connect(&self) -> anyhow::Result<kube::Client> {
         let client = self.connection.client().await?;
+        if self.installs_crds {
+            return super::local::ensure_crds(&Cluster::new(client.clone())).await.map(|()| client);
+        }
         let bundles = Discovery::new(Cluster::new(client.clone())).resolve(API_VERSION, BUNDLE).await?;
         bundles.map(|_| client).context(NO_CRDS)
     }

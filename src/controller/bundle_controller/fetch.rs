@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::last_good::LastGood;
 use super::scope::BundleScope;
-use crate::api::bundle::{BundleSpec, FETCH_ANNOTATION};
+use crate::api::bundle::{BundleSpec, FETCH_ANNOTATION, SecretRef, Verify};
 use crate::api::parent::DEFAULT_CHANNEL;
 use crate::cluster::{Backoff, Resource};
 use crate::controller::bundles::{Bundle, Fetched, Loaded};
 use crate::manifest::Object;
 use crate::package::Repository;
-use crate::source::{Credentials, Error, Fetcher, Request, SourceRevisions};
+use crate::source::{Credentials, Error, Fetcher, Request, Signers, SourceRevisions};
 
 /// Between two fetches, however often parents ask for one.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -39,17 +40,21 @@ impl BundleScope<'_> {
                 let result = self.fetch(bundle, &mut loader).await;
                 // An inline source never changes, but the repository of a subchart that it lacks may come back.
                 let may_change =
-                    |spec: &&BundleSpec| !spec.source.is_inline() || matches!(result, Err(Error::Unreachable(_)));
+                    |spec: &&BundleSpec| !spec.source.is_inline() || result.as_ref().is_err_and(Error::is_temporary);
                 let interval = bundle.spec.as_ref().ok().filter(may_change).map(BundleSpec::interval);
                 let pause = match (&result, interval) {
                     (_, None) => Duration::MAX,
-                    (Err(Error::Unreachable(_)), Some(interval)) => {
+                    (Err(error), Some(interval)) if error.is_temporary() => {
                         backoff.between(MIN_INTERVAL, interval.min(Duration::from_secs(60)))
                     }
                     (_, Some(interval)) => {
                         backoff = Backoff::default();
                         interval
                     }
+                };
+                let earliest = match &result {
+                    Err(Error::Throttled(_, retry_after)) => Instant::now() + *retry_after,
+                    _ => started_at + MIN_INTERVAL,
                 };
                 let loaded = loader.last.clone().filter(|_| interval.is_some());
                 // First, so that what is stored is never older than what a parent has applied.
@@ -61,8 +66,9 @@ impl BundleScope<'_> {
                 tokio::select! {
                     () = sleep(pause) => {}
                     () = self.keep_last_good(&mut last_good, loaded.as_deref()) => {}
-                    () = self.source.fetch_requested.notified() => sleep_until(started_at + MIN_INTERVAL).await,
+                    () = self.source.fetch_requested.notified() => {}
                 }
+                sleep_until(earliest).await;
             };
             tokio::select! {
                 () = fetch_and_sleep => {}
@@ -73,8 +79,8 @@ impl BundleScope<'_> {
 
     /// Offers the stored versions for as long as the source has been out of reach since the controller started.
     async fn restore_last_good(self, bundle: &Bundle, result: &Result<Arc<Loaded>, Error>) {
-        let has_repository = self.source.latest().is_some_and(|fetched| fetched.repository.is_some());
-        let (Err(Error::Unreachable(_)), Ok(spec), false) = (result, &bundle.spec, has_repository) else {
+        let is_needed = result.as_ref().is_err_and(Error::is_temporary) && self.still_usable(bundle).is_none();
+        let (Ok(spec), true) = (&bundle.spec, is_needed) else {
             *self.source.last_good.lock() = None;
             return;
         };
@@ -84,6 +90,12 @@ impl BundleScope<'_> {
             *self.source.last_good.lock() = Some(repository);
             self.context.parents.enqueue_parents_of(self.name);
         }
+    }
+
+    /// What the source last gave, unless the bundle now asks for a signature that was not checked then.
+    fn still_usable(self, bundle: &Bundle) -> Option<Arc<Loaded>> {
+        let must_be_verified = bundle.spec.as_ref().is_ok_and(|spec| spec.source.verify().is_some());
+        self.source.latest()?.loaded.clone().filter(|loaded| loaded.is_verified || !must_be_verified)
     }
 
     /// Returns once the bundle has another spec, or another request for a fetch.
@@ -119,8 +131,10 @@ impl BundleScope<'_> {
             repository_root: self.context.repository_root.as_deref(),
         };
         let files = loader.fetcher.fetch(request).await?;
-        if let Some(last) =
-            loader.last.as_ref().filter(|last| Arc::ptr_eq(&last.files, &files) && last.package == package)
+        let is_verified = request.credentials.signers.is_some();
+        if let Some(last) = &loader.last
+            && Arc::ptr_eq(&last.files, &files)
+            && (&last.package, last.is_verified) == (&package, is_verified)
         {
             return Ok(last.clone());
         }
@@ -129,23 +143,37 @@ impl BundleScope<'_> {
             .await
             .map_err(|_| Error::Invalid("the packages could not be loaded".to_owned()))?
             .map_err(|problem| Error::Invalid(problem.to_string()))?;
-        Ok(loader.last.insert(Arc::new(Loaded { package, files, repository: Arc::new(repository) })).clone())
+        Ok(loader
+            .last
+            .insert(Arc::new(Loaded { package, files, repository: Arc::new(repository), is_verified }))
+            .clone())
     }
 
-    async fn credentials(self, spec: &BundleSpec) -> Result<Credentials, Error> {
-        let Some(secret) = spec.source.secret_ref() else { return Ok(Credentials::default()) };
-        let unreachable =
-            |why: &str| Error::Unreachable(format!("secretRef: Secret {}/{}: {why}", secret.namespace, secret.name));
-        match self
-            .context
-            .cluster
-            .read(&Resource::known("v1", "Secret", "secrets"), &secret.namespace, &secret.name)
-            .await
-        {
-            Ok(Some(secret)) => Credentials::from_secret(&secret).map_err(|error| unreachable(&error.to_string())),
-            Ok(None) => Err(unreachable("does not exist; create it")),
-            Err(error) => Err(unreachable(&error.to_string())),
+    async fn credentials(self, BundleSpec { source, .. }: &BundleSpec) -> Result<Credentials, Error> {
+        let mut credentials = Credentials::default();
+        if let Some(secret) = source.secret_ref() {
+            let parse = |secret: &Value| Credentials::from_secret(secret).map_err(|error| error.to_string());
+            credentials = self.read_secret("secretRef", secret, parse).await.map_err(Error::Unreachable)?;
         }
+        if let Some(Verify { secret_ref }) = source.verify() {
+            let signers = self.read_secret("verify.secretRef", secret_ref, |it| Signers::from_secret(it, source)).await;
+            credentials.signers = Some(signers.map_err(Error::Unverified)?);
+        }
+        Ok(credentials)
+    }
+
+    async fn read_secret<T>(
+        self,
+        field: &str,
+        SecretRef { namespace, name }: &SecretRef,
+        parse: impl FnOnce(&Value) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let result = match self.context.cluster.read(&Resource::secrets(), namespace, name).await {
+            Ok(Some(secret)) => parse(&secret),
+            Ok(None) => Err("does not exist; create it".to_owned()),
+            Err(error) => Err(error.to_string()),
+        };
+        result.map_err(|why| format!("{field}: Secret {namespace}/{name}: {why}"))
     }
 
     fn publish(
@@ -162,9 +190,9 @@ impl BundleScope<'_> {
         let answered = (!is_inline).then(Timestamp::now);
         let (loaded, source_revisions, succeeded_at, error) = match result {
             Ok(loaded) => (Some(loaded), revisions, answered, None),
-            Err(error @ Error::Unreachable(_)) => {
+            Err(error) if error.is_temporary() => {
                 let revisions = before.as_ref().map(|it| it.source_revisions.clone()).unwrap_or_default();
-                (loaded_before.clone(), revisions, succeeded_before, Some(error))
+                (self.still_usable(bundle), revisions, succeeded_before, Some(error))
             }
             // The commit is shown, so that whoever waits for it learns that it is broken.
             Err(error) => (None, revisions, answered, Some(error)),

@@ -7,8 +7,10 @@ use serde::de::IgnoredAny;
 use tokio::time::{sleep, timeout};
 
 use super::scope::BundleScope;
+use crate::api::leader_info::LEASE_NAME;
 use crate::cluster::Backoff;
 use crate::controller::bundles::Loaded;
+use crate::controller::parents::CachedParent;
 use crate::package::Repository;
 use crate::stored::{Error, PackageContent, PackageSummary, Read, Subject, Version};
 
@@ -31,7 +33,7 @@ struct Head {
 
 impl BundleScope<'_> {
     fn subject(self) -> Subject {
-        Subject::Package { bundle: self.name.to_owned(), shard: self.context.shard.lease_name("rollcall") }
+        Subject::Package { bundle: self.name.to_owned(), shard: self.context.shard.lease_name(LEASE_NAME) }
     }
 
     /// Keeps the record in step with the parents. Never returns.
@@ -69,7 +71,9 @@ impl BundleScope<'_> {
     /// The versions that this shard's parents resolve to, and whether each parent's status already names its own.
     fn in_use(self, Loaded { package, repository, .. }: &Loaded) -> (PackageSummary, bool) {
         let (mut summary, mut is_installed) = (PackageSummary::default(), true);
-        for parent in self.context.parents.of_bundle(self.name).iter().map(|it| &it.value).filter(|it| it.in_shard) {
+        // A command that reconciles one parent shares the record with the controller of them all.
+        let counts = |parent: &&CachedParent| parent.in_shard || self.context.shard.only.is_some();
+        for parent in self.context.parents.of_bundle(self.name).iter().map(|it| &it.value).filter(counts) {
             if let Ok(version) = repository.resolve(parent.choice.version(), parent.choice.channel()) {
                 is_installed &= parent.revision.as_ref() == Some(&version.revision);
                 summary.revisions.insert(version.revision.clone());

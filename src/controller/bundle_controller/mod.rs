@@ -11,14 +11,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::bundles::{BundleGeneration, Bundles, SourceState};
 use super::context::{Context, Packages};
 use crate::api::{CLUSTER_RELEASE, RELEASE};
 use crate::cluster::{Resource, Task};
 use crate::manifest::Object;
+use crate::plan::OnlyParent;
 use scope::BundleScope;
 
 const CRD_LISTING_TIMEOUT: Duration = Duration::from_secs(60);
+const SETTLE_POLL: Duration = Duration::from_millis(10);
 
 /// Keeps a task for each bundle, and a watch for each kind of parent. Returns at once in an embedding operator.
 pub(super) async fn run(context: Arc<Context>) {
@@ -46,7 +50,7 @@ pub(super) async fn run(context: Arc<Context>) {
         bundles.sources.lock().retain(|name, _| tasks.contains_key(name));
         for bundle in bundles.store.all() {
             let name = bundle.value.header.name();
-            if !tasks.contains_key(name) {
+            if !tasks.contains_key(name) && context.shard.serves_bundle(name) {
                 let source = bundles.sources.lock().entry(name.to_owned()).or_default().clone();
                 let work = run_one(context.clone(), name.to_owned(), source);
                 let task = context.cluster.supervisor.spawn(format!("the task of bundle {name}"), work);
@@ -55,6 +59,18 @@ pub(super) async fn run(context: Arc<Context>) {
         }
         let _ = changed.changed().await;
     }
+}
+
+/// Returns once the parent is at rest, and its bundle's status says so. A later controller then has nothing to write.
+pub(super) async fn settle(context: &Context, OnlyParent { id, bundle }: &OnlyParent) {
+    let Packages::Bundles(bundles) = &context.packages else { return };
+    while context.parents.get(id).is_some_and(|parent| context.queue.is_pending(&parent.value.member.key)) {
+        tokio::time::sleep(SETTLE_POLL).await;
+    }
+    let Some(source) = bundles.source(bundle) else { return };
+    let (asked_at, mut current) = (Instant::now(), source.status_current_at.subscribe());
+    bundles.changed.send_replace(());
+    let _ = current.wait_for(|at| at.is_some_and(|at| at >= asked_at)).await;
 }
 
 fn watch_parent_kinds(context: &Context, bundles: &Bundles) {

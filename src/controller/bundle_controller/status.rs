@@ -18,7 +18,8 @@ use crate::controller::bundles::{Bundle, Fetched};
 use crate::controller::parents::CachedParent;
 use crate::manifest::Object;
 use crate::rollout::Rollout;
-use crate::status::bundle::{self, BundleObservation, ParentSummary};
+use crate::source;
+use crate::status::bundle::{self, BundleObservation, ParentSummary, SourceFault};
 
 /// Between two counts of the parents.
 const TICK: Duration = Duration::from_millis(50);
@@ -95,7 +96,7 @@ impl BundleScope<'_> {
 
     /// Returns how soon to run again if nothing changes.
     async fn update_status(self, bundle: &Bundle, writer: &mut StatusWriter) -> Result<Option<Duration>, Error> {
-        let context = self.context;
+        let (context, started) = (self.context, Instant::now());
         // A controller for one namespace does not see every parent, so it reports on none.
         let sees_all = context.shard.namespace.is_empty();
         let fetched = self.source.latest().filter(|fetched| fetched.is_for(bundle));
@@ -143,7 +144,7 @@ impl BundleScope<'_> {
                 return Ok(Some(TICK));
             }
             let due = writer.written_at.map(|at| (at + interval(stored, &status)).duration_since(Instant::now()));
-            if let Some(wait) = due.filter(|wait| !wait.is_zero()) {
+            if let Some(wait) = due.filter(|wait| !wait.is_zero() && context.shard.only.is_none()) {
                 return Ok(requeue.into_iter().chain([wait]).min());
             }
             writer.written_at = Some(Instant::now());
@@ -161,6 +162,7 @@ impl BundleScope<'_> {
         if sees_all {
             self.discard_revisions(&mut writer.rollout, &parents).await;
         }
+        self.source.status_current_at.send_replace(Some(started));
         Ok(requeue)
     }
 
@@ -208,11 +210,15 @@ fn next_status(
             ready: parent.value.ready,
         }))
     });
-    let is_unreachable = |error: &crate::source::Error| matches!(error, crate::source::Error::Unreachable(_));
+    let fault = |error: &source::Error| match error {
+        source::Error::Unreachable(_) | source::Error::Throttled(..) => SourceFault::Unreachable,
+        source::Error::Unverified(_) => SourceFault::Unverified,
+        source::Error::Invalid(_) => SourceFault::Invalid,
+    };
     let observation = BundleObservation {
         generation: bundle.header.generation().unwrap_or_default(),
         repository: fetched.repository.as_deref(),
-        error: fetched.error.as_ref().map(|error| (is_unreachable(error), error.to_string())),
+        error: fetched.error.as_ref().map(|error| (fault(error), error.to_string())),
         kind_problem,
         parents: summaries,
         deleting: bundle.header.is_terminating(),

@@ -187,12 +187,10 @@ impl PackageResolver {
                 )));
             }
             let judge = bundle.status.judge(&parent.status.revision).unwrap_or_default();
-            return Ok(match error {
-                None | Some(source::Error::Unreachable(_)) if is_applied(parent) => {
-                    Resolution::UnreachableButApplied { judge }
-                }
-                _ => Resolution::Failed { obstacle: Obstacle::new(Reason::SourceNotReady, not_ready()), judge },
-            });
+            if error.is_none_or(source::Error::is_temporary) && is_applied(parent) {
+                return Ok(Resolution::UnreachableButApplied { judge });
+            }
+            return Ok(Resolution::Failed { obstacle: Obstacle::new(Reason::SourceNotReady, not_ready()), judge });
         };
         let missing = match repository.resolve(choice.version(), choice.channel()) {
             Ok(version) => {

@@ -29,6 +29,17 @@ pub(super) async fn folder() -> Result<PathBuf, Error> {
     }
 }
 
+/// That folder, if the programs are there already.
+#[cfg(feature = "cli")]
+pub(super) fn installed() -> Option<PathBuf> {
+    let folder = variable(FOLDER_VARIABLE).map(PathBuf::from).or_else(|| Some(cache_folder()?.join("bin")))?;
+    std::path::absolute(folder).ok().filter(|folder| missing(folder).is_empty())
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    Some(dirs::cache_dir()?.join(format!("rollcall/sandbox-{KUBERNETES_VERSION}")))
+}
+
 fn variable(name: &str) -> Option<std::ffi::OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
@@ -38,9 +49,8 @@ fn missing(folder: &Path) -> Vec<&'static str> {
 }
 
 async fn cached() -> Result<PathBuf, Error> {
-    let cache = dirs::cache_dir()
-        .ok_or_else(|| Error::Programs(format!("there is no cache folder. Set HOME or {FOLDER_VARIABLE}")))?
-        .join(format!("rollcall/sandbox-{KUBERNETES_VERSION}"));
+    let cache = cache_folder()
+        .ok_or_else(|| Error::Programs(format!("there is no cache folder. Set HOME or {FOLDER_VARIABLE}")))?;
     // This link is made last, so a half-done install is never used. Renaming would break a conda environment.
     let link = cache.join("bin");
     if missing(&link).is_empty() {

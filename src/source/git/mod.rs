@@ -2,6 +2,7 @@
 
 mod program;
 mod remote;
+mod signature;
 
 use std::path::Path;
 
@@ -68,7 +69,13 @@ impl Cache {
                 let fetched = text(git.run(&["rev-parse", "FETCH_HEAD", "FETCH_HEAD^{}"], b"").await?)?;
                 let (object, peeled) = fetched.trim().split_once('\n').unwrap_or_default();
                 peeled.clone_into(&mut commit);
-                (object.to_owned(), read_with_bases(git, path).await)
+                let files = async {
+                    if git.has_signers {
+                        signature::verify(git, &name, peeled).await?;
+                    }
+                    read_with_bases(git, path).await
+                };
+                (object.to_owned(), files.await)
             }
             Err(error) => (id, Err(error)),
         };

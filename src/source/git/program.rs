@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
@@ -12,12 +12,15 @@ use tokio::process::Command;
 
 use super::remote::{Remote, Transport};
 use crate::source::collect::{self, MAX_BYTES};
-use crate::source::{Credentials, Error, blocking, web};
+use crate::source::{Credentials, Error, Signers, blocking, web};
 
 /// A commit is downloaded whole, whatever the source's path.
 const MAX_DOWNLOAD: u64 = 512 << 20;
 const MAX_OUTPUT: u64 = MAX_BYTES + (16 << 20);
 const INHERITED: [&str; 3] = ["PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+/// git's settings for CAs, each with the variables that give it. Not every build of git reads OpenSSL's by itself.
+const CA_VARIABLES: [(&str, [&str; 2]); 2] =
+    [("http.sslCAInfo", ["GIT_SSL_CAINFO", "SSL_CERT_FILE"]), ("http.sslCAPath", ["GIT_SSL_CAPATH", "SSL_CERT_DIR"])];
 const PROXIES: [&str; 7] =
     ["http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY", "no_proxy", "NO_PROXY"];
 const SSH: &str = "ssh -F /dev/null -i identity -o IdentitiesOnly=yes -o BatchMode=yes -o ConnectTimeout=10 \
@@ -26,6 +29,8 @@ const SSH: &str = "ssh -F /dev/null -i identity -o IdentitiesOnly=yes -o BatchMo
 pub(super) struct Git {
     scratch: tempfile::TempDir,
     environment: Vec<(String, String)>,
+    /// Whether what it fetches must be signed.
+    pub has_signers: bool,
 }
 
 impl Git {
@@ -56,6 +61,17 @@ impl Git {
         if let Some(header) = &header {
             // After a redirect git would send the header to the new host.
             config.extend([("http.extraHeader", header.as_str()), ("http.followRedirects", "false")]);
+        }
+        // git runs in the scratch folder, so the paths must be absolute. The Secret's CA comes later, and so wins.
+        let path_in =
+            |variable: &&str| std::path::absolute(std::env::var_os(variable)?).ok()?.to_str().map(String::from);
+        let authorities = CA_VARIABLES.map(|(key, variables)| (key, variables.iter().find_map(path_in)));
+        config.extend(authorities.iter().filter_map(|(key, path)| Some((*key, path.as_deref()?))));
+        if let Some(Signers::Ssh(allowed)) = &credentials.signers {
+            write("allowed_signers", allowed)?;
+            config.extend([("gpg.ssh.allowedSignersFile", "allowed_signers"), ("gpg.minTrustLevel", "fully")]);
+            // Only SSH signatures count.
+            config.extend([("gpg.openpgp.program", "false"), ("gpg.x509.program", "false")]);
         }
         if let Some(ca) = &credentials.ca {
             write("ca.crt", ca)?;
@@ -89,11 +105,27 @@ impl Git {
         let proxies = PROXIES.iter().filter(|_| !remote.loopback);
         let inherited = |name: &&str| Some(((*name).to_owned(), std::env::var(name).ok()?));
         environment.extend(INHERITED.iter().chain(proxies).filter_map(inherited));
-        Ok(Self { scratch, environment })
+        Ok(Self { scratch, environment, has_signers: credentials.signers.is_some() })
     }
 
-    /// What git prints. If the future is dropped, git and its helpers are killed.
+    /// What git prints.
     pub async fn run(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>, Error> {
+        let Output { status, stdout, stderr } = self.output(arguments, input).await?;
+        if status.success() { Ok(stdout) } else { Err(explain(&String::from_utf8_lossy(&stderr))) }
+    }
+
+    /// For a check of a signature. It is an error if git could not make the check at all.
+    pub async fn succeeds(&self, arguments: &[&str]) -> Result<bool, Error> {
+        let Output { status, stderr, .. } = self.output(arguments, b"").await?;
+        let lacks_program = !status.success() && String::from_utf8_lossy(&stderr).contains("cannot run ssh-keygen");
+        if lacks_program || status.code().is_none() {
+            return Err(Error::Unreachable("git cannot check signatures; it needs the ssh-keygen program".to_owned()));
+        }
+        Ok(status.success())
+    }
+
+    /// If the future is dropped, git and its helpers are killed.
+    async fn output(&self, arguments: &[&str], input: &[u8]) -> Result<Output, Error> {
         let broken = |error: std::io::Error| Error::Unreachable(format!("cannot run the git program: {error}"));
         let mut command = Command::new("git");
         command.args(arguments).current_dir(self.scratch.path()).env_clear().envs(self.environment.iter().cloned());
@@ -109,10 +141,10 @@ impl Git {
             Ok(())
         };
         let finish = async {
-            let ((), output, errors) = tokio::try_join!(feed, drain(stdout, MAX_OUTPUT), drain(stderr, 1 << 20))?;
+            let ((), stdout, stderr) = tokio::try_join!(feed, drain(stdout, MAX_OUTPUT), drain(stderr, 1 << 20))?;
             let status = child.wait().await.map_err(broken)?;
             group.0 = None;
-            if status.success() { Ok(output) } else { Err(explain(&String::from_utf8_lossy(&errors))) }
+            Ok(Output { status, stdout, stderr })
         };
         tokio::select! {
             result = finish => result,

@@ -140,6 +140,9 @@ impl<'a> Client<'a> {
     }
 
     async fn index(&mut self, chart: &ChartRef<'_>) -> Result<Arc<Index>, Error> {
+        if self.credentials.signers.is_some() {
+            return Err(Error::unsigned_subchart());
+        }
         let (root, login) = self.root(chart.repository)?;
         let key = (resolve(&root, "index.yaml")?, chart.names.clone());
         let web = self.web(&root).await?;
@@ -202,7 +205,7 @@ impl<'a> Client<'a> {
                 return Ok(Some(files));
             }
             let registry = self.registry(&address).await?;
-            let manifest = Manifest::read(&registry.manifest(&digest).await?);
+            let manifest = Manifest::read(&registry.signed_manifest(&digest).await?);
             let foreign = || Error::Invalid("not a Helm chart; for what `rollcall push` made, use source.oci".into());
             let content = registry.blob(manifest.chart_layer().ok_or_else(foreign)?).await?;
             let files = blocking(move || archive::unpack_chart(&content)).await?;
@@ -234,8 +237,9 @@ impl<'a> Client<'a> {
     }
 
     fn address(&self, repository: &str) -> Result<Address, Error> {
-        let parse =
-            |insecure| Address::parse(&OciSource { repository: repository.to_owned(), insecure, secret_ref: None });
+        let parse = |insecure| {
+            Address::parse(&OciSource { repository: repository.to_owned(), insecure, ..OciSource::default() })
+        };
         let plain = parse(true)?;
         let is_plain = self.is_home(&plain.base) || self.plain_http;
         if is_plain { Ok(plain) } else { parse(false) }

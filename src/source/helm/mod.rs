@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::collect::Collector;
-use super::credentials::registry_host;
+use super::docker_config::registry_host;
 use super::{Error, Request};
 use crate::api::bundle::{HelmSource, Source};
 use crate::api::parent::DEFAULT_CHANNEL;
@@ -28,6 +28,11 @@ pub(super) async fn fetch(
     request: Request<'_>,
     digests: &mut BTreeMap<String, String>,
 ) -> Result<Files, Error> {
+    if source.verify.is_some() && !source.repository.starts_with("oci://") {
+        return Err(Error::Invalid(
+            "source.helm.verify needs an oci:// repository, where cosign signs charts".to_owned(),
+        ));
+    }
     let range = package::Range::parse(source.version.as_deref().unwrap_or_default());
     let range = range.map_err(|why| Error::Invalid(format!("source.helm.version: {why}")))?;
     let chart = ChartRef { repository: &source.repository, name: &source.chart, names: [source.chart.clone()].into() };

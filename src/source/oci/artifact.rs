@@ -28,15 +28,24 @@ const FOREIGN_CONFIGS: [&str; 3] = [
 #[serde(default)]
 pub(in crate::source) struct Manifest {
     config: Descriptor,
-    layers: Vec<Descriptor>,
+    pub(super) layers: Vec<Descriptor>,
     annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Descriptor {
-    media_type: String,
-    digest: String,
+pub(super) struct Descriptor {
+    pub media_type: String,
+    pub digest: String,
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Descriptor {
+    /// The folder that `oras push FOLDER` has packed, under which the layer holds every file.
+    pub fn oras_folder(&self) -> Option<&str> {
+        let is_folder = self.annotations.get("io.deis.oras.content.unpack").is_some_and(|it| it == "true");
+        self.annotations.get("org.opencontainers.image.title").filter(|_| is_folder).map(String::as_str)
+    }
 }
 
 impl Manifest {
@@ -45,11 +54,11 @@ impl Manifest {
         serde_json::from_slice(json).unwrap_or_default()
     }
 
-    /// The digest of the layer that holds the package, if this is one.
-    pub fn layer(&self) -> Option<&str> {
+    /// The layer that holds the package, if this is one.
+    pub(super) fn layer(&self) -> Option<&Descriptor> {
         let is_tar = |layer: &&Descriptor| layer.media_type.split(['.', '+', '/']).any(|word| word == "tar");
         let layer = self.layers.iter().find(is_tar)?;
-        (!FOREIGN_CONFIGS.contains(&self.config.media_type.as_str())).then_some(&layer.digest)
+        (!FOREIGN_CONFIGS.contains(&self.config.media_type.as_str())).then_some(layer)
     }
 
     /// The digest of the layer that holds a Helm chart. A signed chart has a second layer.

@@ -1,14 +1,28 @@
 //! One package in an OCI registry. A tag that is a semantic version is a version; any other is a channel.
 
 pub(super) mod artifact;
+mod auth;
 mod pull;
 #[cfg(feature = "cli")]
 mod push;
 pub(super) mod registry;
+mod signature;
 
+use super::{Error, web};
 pub(super) use pull::Cache;
 #[cfg(feature = "cli")]
 pub(crate) use push::{Publication, Publisher};
+pub(super) use signature::PublicKey;
+
+const MAX_JSON: u64 = 4 << 20;
+
+async fn json<T: serde::de::DeserializeOwned>(response: reqwest::Response) -> Result<T, Error> {
+    serde_json::from_slice(&web::body(response, MAX_JSON).await?).map_err(|_| not_a_registry())
+}
+
+fn not_a_registry() -> Error {
+    Error::Unreachable("the answer is not that of an OCI registry".to_owned())
+}
 
 fn is_tag(text: &str) -> bool {
     let word = |c: char| c.is_ascii_alphanumeric() || c == '_';

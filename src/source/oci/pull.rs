@@ -76,7 +76,7 @@ impl Pull<'_> {
         for channel in channels {
             let (digest, files) = match self.package(channel).await {
                 Ok(Some(found)) => found,
-                Err(Error::Invalid(_)) if !request.channels.contains(channel) => continue,
+                Err(Error::Invalid(_) | Error::Unverified(_)) if !request.channels.contains(channel) => continue,
                 Ok(None) => continue,
                 Err(error) => return Err(error),
             };
@@ -132,11 +132,11 @@ impl Pull<'_> {
     }
 
     async fn download(&mut self, digest: &str) -> Result<Artifact, Error> {
-        let manifest = Manifest::read(&self.registry.manifest(digest).await?);
+        let manifest = Manifest::read(&self.registry.signed_manifest(digest).await?);
         let mut files = None;
         if let Some(layer) = manifest.layer() {
-            let layer = self.registry.blob(layer).await?;
-            files = Some(blocking(move || Ok(unpack(&layer))).await?);
+            let (content, folder) = (self.registry.blob(&layer.digest).await?, layer.oras_folder().map(String::from));
+            files = Some(blocking(move || Ok(unpack(&content, folder.as_deref()))).await?);
         }
         self.size += files.iter().flatten().flatten().map(|(_, content)| content.len() as u64).sum::<u64>();
         collect::within_limits(0, self.size)?;
@@ -163,8 +163,11 @@ impl Pull<'_> {
     }
 }
 
-fn unpack(layer: &[u8]) -> Result<Files, Error> {
-    let files = archive::unpack(layer)?;
+fn unpack(layer: &[u8], folder: Option<&str>) -> Result<Files, Error> {
+    let mut files = archive::unpack(layer)?;
+    if let Some(folder) = folder {
+        files = archive::within_folder(files, &format!("{}/", collect::relative_path(folder)?));
+    }
     if files.is_empty() || files.keys().any(|path| path.starts_with("packages/")) {
         return Err(Error::Invalid("the artifact is not one package; publish it with `rollcall push`".to_owned()));
     }

@@ -7,21 +7,22 @@ use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Method, Response, StatusCode, Url};
 use serde::Deserialize;
 
-use super::artifact::{MANIFEST_TYPE, digest_of, is_digest};
+use super::artifact::{Descriptor, MANIFEST_TYPE, digest_of, is_digest};
+use super::{MAX_JSON, auth, json, not_a_registry, signature};
 use crate::api::bundle::OciSource;
 use crate::source::collect::MAX_BYTES;
-use crate::source::credentials::{Login, registry_host};
+use crate::source::docker_config::{RegistryLogin, registry_host};
 use crate::source::web::{self, Call, Web};
-use crate::source::{Credentials, Error};
+use crate::source::{Credentials, Error, Login, Signers};
 
 /// Indexes are accepted only so that a registry does not call such a tag unknown.
 const ACCEPTED: &str = "application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json";
-const MAX_JSON: u64 = 4 << 20;
 const MAX_PAGES: usize = 100;
 
 /// A repository in a registry.
+#[derive(Clone)]
 pub(in crate::source) struct Address {
     /// Ends in `/v2/<name>/`.
     pub base: Url,
@@ -59,9 +60,11 @@ impl Address {
 
 pub(in crate::source) struct Registry {
     web: Web,
-    base: Url,
+    address: Address,
     scope: String,
-    login: Option<Login>,
+    credentials: Credentials,
+    /// Looked up at the first challenge, since that may run a credential helper. The error says why one failed.
+    login: Option<Result<Option<RegistryLogin>, String>>,
     /// What answered the registry's last challenge.
     session: Option<Login>,
 }
@@ -69,14 +72,13 @@ pub(in crate::source) struct Registry {
 impl Registry {
     /// `actions` is `pull` or `pull,push`.
     pub fn new(web: Web, address: &Address, credentials: &Credentials, actions: &str) -> Self {
-        let login = credentials.for_registry(&address.host).cloned();
-        let session = login.clone().filter(|login| matches!(login, Login::Bearer(_)));
         Self {
             web,
-            base: address.base.clone(),
+            address: address.clone(),
             scope: format!("repository:{}:{actions}", address.name),
-            login,
-            session,
+            credentials: credentials.clone(),
+            login: None,
+            session: credentials.login.clone().filter(|login| matches!(login, Login::Bearer(_))),
         }
     }
 
@@ -116,8 +118,38 @@ impl Registry {
         Ok(Some(digest_of(&web::body(self.send(&call).await?, MAX_JSON).await?)))
     }
 
-    pub async fn manifest(&mut self, digest: &str) -> Result<Bytes, Error> {
+    /// The manifest, if it has the signature that the credentials ask for.
+    pub async fn signed_manifest(&mut self, digest: &str) -> Result<Bytes, Error> {
+        match self.credentials.signers.clone() {
+            Some(Signers::Cosign(keys)) => signature::verify(self, digest, &keys).await?,
+            Some(Signers::Ssh(_)) => return Err(Error::unsigned_subchart()),
+            None => {}
+        }
         self.verified("manifests", digest, MAX_JSON).await
+    }
+
+    /// The digests of the manifests that refer to this one. A registry without that API keeps them under a tag.
+    pub(super) async fn referrers(&mut self, digest: &str) -> Result<Vec<String>, Error> {
+        #[derive(Deserialize)]
+        struct Index {
+            manifests: Option<Vec<Descriptor>>,
+        }
+        for path in [format!("referrers/{digest}"), format!("manifests/{}", digest.replace(':', "-"))] {
+            let response = self.send(&self.call(Method::GET, &path)?.with(ACCEPT, ACCEPTED)).await?;
+            if !matches!(response.status().as_u16(), 400 | 404..=406) {
+                let index: Index = json(response).await?;
+                return Ok(index.manifests.into_iter().flatten().map(|it| it.digest).collect());
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// A small manifest or blob beside an artifact. None if it is gone or broken, which must not hide the others.
+    pub(super) async fn attachment(&mut self, kind: &str, digest: &str) -> Result<Option<Bytes>, Error> {
+        match self.verified(kind, digest, MAX_JSON).await {
+            Err(error) if !error.is_temporary() || error == web::refusal(StatusCode::NOT_FOUND) => Ok(None),
+            result => result.map(Some),
+        }
     }
 
     pub async fn blob(&mut self, digest: &str) -> Result<Bytes, Error> {
@@ -126,7 +158,9 @@ impl Registry {
 
     pub async fn put_blob(&mut self, content: Bytes) -> Result<(), Error> {
         let digest = digest_of(&content);
-        if self.send(&self.call(Method::HEAD, &format!("blobs/{digest}"))?).await?.status().is_success() {
+        // This only saves an upload. It is refused to an account that may only push, and by some storage for any HEAD.
+        let check = self.send(&self.call(Method::HEAD, &format!("blobs/{digest}"))?).await;
+        if check.is_ok_and(|response| response.status().is_success()) {
             return Ok(());
         }
         let start = self.succeed(&self.call(Method::POST, "blobs/uploads/")?.with(CONTENT_LENGTH, "0")).await?;
@@ -156,7 +190,7 @@ impl Registry {
     }
 
     fn call(&self, method: Method, path: &str) -> Result<Call, Error> {
-        Ok(Call::new(method, self.base.join(path).map_err(|_| not_a_registry())?))
+        Ok(Call::new(method, self.address.base.join(path).map_err(|_| not_a_registry())?))
     }
 
     async fn succeed(&mut self, call: &Call) -> Result<Response, Error> {
@@ -170,46 +204,24 @@ impl Registry {
         if response.status() != StatusCode::UNAUTHORIZED || !self.web.is_home(response.url()) {
             return Ok(response);
         }
-        let challenge = web::header(&response, "www-authenticate").unwrap_or_default();
-        self.session = match challenge.split_once(' ') {
-            Some((scheme, details)) if scheme.eq_ignore_ascii_case("bearer") => {
-                Some(self.token(details).await.map_err(|error| error.within("asking for a token"))?)
-            }
-            _ => self.login.clone(),
+        let login = match self.login.take() {
+            Some(known) => known,
+            None => self.credentials.for_registry(&self.address.host, &self.address.name).await,
         };
-        self.web.send(call, self.session.as_ref()).await
-    }
-
-    /// Trades the login for a token, at the service that the registry names.
-    async fn token(&self, challenge: &str) -> Result<Login, Error> {
-        #[derive(Deserialize)]
-        struct Grant {
-            token: Option<String>,
-            access_token: Option<String>,
+        let login = &*self.login.insert(login);
+        let challenge = web::header(&response, "www-authenticate").unwrap_or_default();
+        let retry = async {
+            // A public repository needs no login, so a helper that fails is no reason not to try.
+            let found = login.as_ref().ok().and_then(Option::as_ref);
+            self.session = auth::answer(&self.web, challenge, &self.scope, found).await?;
+            self.web.send(call, self.session.as_ref()).await
+        };
+        match (retry.await, login) {
+            (Ok(response), Err(why)) if matches!(response.status().as_u16(), 401 | 403) => {
+                Err(web::refusal(response.status()).within(why))
+            }
+            (Err(error), Err(why)) => Err(error.within(why)),
+            (result, _) => result,
         }
-        let realm = parameter(challenge, "realm").and_then(|realm| Url::parse(realm).ok());
-        let mut realm = realm.ok_or_else(not_a_registry)?;
-        if self.base.scheme() == "https" && realm.scheme() != "https" {
-            return Err(Error::Unreachable("the registry's token service does not use HTTPS".to_owned()));
-        }
-        let service = parameter(challenge, "service").map(|service| ("service", service));
-        realm.query_pairs_mut().extend_pairs(service).append_pair("scope", &self.scope);
-        let response = self.web.at(&realm).send(&Call::new(Method::GET, realm), self.login.as_ref()).await?;
-        let grant: Grant = json(response).await?;
-        grant.token.or(grant.access_token).map(Login::Bearer).ok_or_else(not_a_registry)
     }
-}
-
-/// A value of `realm="a",service="b"`.
-fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
-    let mut pairs = challenge.split(',').filter_map(|pair| pair.trim().split_once('='));
-    pairs.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim_matches('"'))
-}
-
-async fn json<T: serde::de::DeserializeOwned>(response: Response) -> Result<T, Error> {
-    serde_json::from_slice(&web::body(response, MAX_JSON).await?).map_err(|_| not_a_registry())
-}
-
-fn not_a_registry() -> Error {
-    Error::Unreachable("the answer is not that of an OCI registry".to_owned())
 }

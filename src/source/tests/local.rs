@@ -170,19 +170,21 @@ async fn a_directory_stays_below_the_root_and_changes_only_with_its_files() {
     assert_unreachable(bundle.point_at(at("empty")).failure().await, "is empty");
 }
 
-#[test]
-fn a_secret_gives_a_login_or_says_what_it_lacks() {
-    let header = |data: &[(&str, &str)], host| secret(data).unwrap().for_registry(host).map(Login::header);
-    assert_eq!(header(&[("username", "a\n"), ("password", "b\r\n")], "any").unwrap(), "Basic YTpi");
-    assert_eq!(header(&[("bearerToken", "t\n")], "any").unwrap(), "Bearer t");
+#[tokio::test]
+async fn a_secret_gives_a_login_or_says_what_it_lacks() {
+    let header = async |data: &[(&str, &str)], host| match secret(data).unwrap().for_registry(host, "web").await {
+        Ok(Some(docker_config::RegistryLogin::Plain(login))) => Some(login.header()),
+        _ => None,
+    };
+    assert_eq!(header(&[("username", "a\n"), ("password", "b\r\n")], "any").await.unwrap(), "Basic YTpi");
+    assert_eq!(header(&[("bearerToken", "t\n")], "any").await.unwrap(), "Bearer t");
     let config = r#"{"auths": {"https://index.docker.io/v1/": {"auth": "YTpi"}, "helped.example": {},
         "r.example:5000": {"username": "a", "password": "c"}}}"#;
     for (host, expected) in
         [("registry-1.docker.io", Some("Basic YTpi")), ("r.example:5000", Some("Basic YTpj")), ("r.example", None)]
     {
-        assert_eq!(header(&[(".dockerconfigjson", config)], host).as_deref(), expected);
+        assert_eq!(header(&[(".dockerconfigjson", config)], host).await.as_deref(), expected);
     }
-    assert!(Credentials::docker_logins("\n").unwrap().is_empty());
 
     for (data, cause) in [
         (&[("token", "t")][..], "found no username and password, bearerToken, .dockerconfigjson, identity or ca.crt"),

@@ -13,7 +13,7 @@ use crate::source::oci::artifact::{MANIFEST_TYPE, digest_of};
 use crate::source::oci::{Publication, Publisher, registry};
 
 fn target(host: &str, insecure: bool) -> OciSource {
-    OciSource { repository: format!("{host}/addons/web"), insecure, secret_ref: None }
+    OciSource { repository: format!("{host}/addons/web"), insecure, ..OciSource::default() }
 }
 
 /// Each version holds one file, with its own number in it.
@@ -131,7 +131,8 @@ async fn a_hosted_registry_sees_only_its_token_and_is_asked_for_content_once() {
             _ => reply(400, &[], ""),
         }),
     );
-    let challenge = format!(r#"Bearer realm="{}/token",service="hosted",scope="repository:a:pull,push""#, tokens.url);
+    let challenge =
+        format!(r#"Bearer realm="{}/token",service="hosted",scope="repository:addons/web:pull""#, tokens.url);
     let (to_storage, stated) = (web::redirect_to(&storage.url), digest_of(&packed.manifest));
     let forged = Arc::new(OnceLock::<Bytes>::new());
     let served = forged.clone();

@@ -1,5 +1,6 @@
 //! Real servers on loopback. The library's own tests of `source` use them too.
 
+pub mod gateway;
 pub mod git;
 pub mod registry;
 pub mod web;

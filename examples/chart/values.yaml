@@ -1,0 +1,2 @@
+replicas: 1
+image: nginxinc/nginx-unprivileged:1.27

@@ -1,0 +1,113 @@
+//! `--local`: runs the controller inside a command, for one parent and with the user's rights.
+
+use anyhow::{Context, bail, ensure};
+use futures::channel::oneshot;
+
+use super::installation::crds::{self, State};
+use super::installation::{access, leader};
+use super::target::Target;
+use super::{Outcome, output};
+use crate::api::BUNDLE;
+use crate::cluster::{Cluster, Resource};
+use crate::controller::{Controller, Options};
+use crate::plan::OnlyParent;
+use crate::stored;
+
+#[derive(clap::Args)]
+pub(super) struct Local {
+    /// Do the controller's work in this command, with your own rights
+    #[arg(long = "local", display_order = 103, conflicts_with = "no_wait")]
+    pub is_on: bool,
+    /// Where the controller, or --local, stores renders
+    #[arg(long, value_name = "NAME", default_value = stored::DEFAULT_NAMESPACE, display_order = 103)]
+    pub state_namespace: String,
+}
+
+impl Local {
+    /// Runs a command on a parent that exists.
+    pub async fn with(
+        &self,
+        target: Target,
+        command: impl AsyncFnOnce(Target) -> anyhow::Result<Outcome>,
+    ) -> anyhow::Result<Outcome> {
+        if !self.is_on {
+            return command(target).await;
+        }
+        let only = OnlyParent { id: target.id(), bundle: target.parent().await?.spec.bundle };
+        self.beside(target.client.clone(), only, command(target)).await
+    }
+
+    /// Reconciles the parent for as long as the command runs, if --local is given and no controller does.
+    pub async fn beside(
+        &self,
+        client: kube::Client,
+        only: OnlyParent,
+        command: impl Future<Output = anyhow::Result<Outcome>>,
+    ) -> anyhow::Result<Outcome> {
+        if !self.is_on {
+            return command.await;
+        }
+        let cluster = Cluster::new(client.clone());
+        leader::assume_present();
+        if let Some(leader) = running_controller(&cluster).await {
+            output::note(&output::inert(&format!("A controller holds Lease {}, so it does the work.", leader.lease)));
+            return command.await;
+        }
+        let live = cluster.read(&Resource::of_rollcall(BUNDLE), "", &only.bundle).await?.unwrap_or_default();
+        ensure_no_stages(&only.bundle, !live["spec"]["rollout"].is_null())?;
+        let watch_namespace = reach(&cluster, &only.id.namespace).await?;
+        let options =
+            Options { watch_namespace, state_namespace: Some(self.state_namespace.clone()), ..<_>::default() };
+
+        let (stop, stopped) = oneshot::channel::<()>();
+        let controller = Controller::new(client).with_options(options).only_for(only);
+        let mut controller = Box::pin(controller.run(async { _ = stopped.await }));
+        let outcome = tokio::select! {
+            outcome = Box::pin(command) => outcome,
+            ended = &mut controller => return Err(ended.err().context("the reconcile ended too soon")?.into()),
+        };
+        drop(stop);
+        controller.await?;
+        if matches!(outcome, Ok(Outcome::Failure)) {
+            output::note("Nothing reconciles it after this command. Run it again with --local to go on.");
+        }
+        outcome
+    }
+}
+
+/// Whoever may not see the Leases is taken at their word that there is none.
+async fn running_controller(cluster: &Cluster) -> Option<leader::Leader> {
+    leader::find(cluster).await.ok()?.pop()
+}
+
+/// The other parents would never take their turn, and so would fail the rollout.
+pub(super) fn ensure_no_stages(bundle: &str, has_stages: bool) -> anyhow::Result<()> {
+    ensure!(!has_stages, "bundle {bundle} rolls out in stages, which needs a controller; see `rollcall bootstrap`");
+    Ok(())
+}
+
+/// The only namespace to watch, for a user who may not see the whole cluster.
+async fn reach(cluster: &Cluster, namespace: &str) -> anyhow::Result<Option<String>> {
+    let lacking = async |needed| access::lacking(cluster, None, needed).await.context("cannot ask for your rights");
+    if lacking(access::everything()).await?.is_empty() {
+        return Ok(None);
+    }
+    let missing = lacking(access::to_reconcile(namespace)).await?;
+    ensure!(missing.is_empty(), "--local acts with your rights, and you may not: {}", missing.join(", "));
+    Ok(Some(namespace.to_owned()).filter(|name| !name.is_empty()))
+}
+
+/// Installs or upgrades Rollcall's CRDs, unless they are a running controller's.
+pub(super) async fn ensure_crds(cluster: &Cluster) -> anyhow::Result<()> {
+    let state = crds::state(cluster).await.context("--local needs to read Rollcall's CRDs")?;
+    if state == State::Same || running_controller(cluster).await.is_some() {
+        return Ok(());
+    }
+    if let State::Newer(field) = &state {
+        bail!("the cluster's CRDs are of a later Rollcall, with {field}; upgrade this command to use --local");
+    }
+    crds::install(cluster)
+        .await
+        .context("--local needs Rollcall's CRDs; an administrator can apply `rollcall crds`")?;
+    Ok(output::print(&format!("Rollcall's CRDs {}\n", if state == State::Missing { "created" } else { "upgraded" }))?)
+}
