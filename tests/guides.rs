@@ -50,6 +50,7 @@ fn the_readme_and_the_packaging_guide() {
     run(world.program("helm").args(["install", "shop"]).arg(folder.path().join("chart")), "").success();
 
     follow(&world, "README.md", folder.path());
+    assert_contains(&follow(&world, "docs/local.md", folder.path()), "ClusterAddonRelease notes is uninstalled");
     let _controller = world.controller(&[]);
     assert_contains(&follow(&world, "docs/packaging.md", folder.path()), "True    Current   1/1       1.1.0");
 }

@@ -43,7 +43,7 @@ fn a_whole_life_without_a_controller_and_then_one_takes_over_with_no_write() {
     let web = |more: &str| rollcall(&scene, &format!("install {CHART} --name web {more}"), "");
     assert_ends(&web(""), 2, &["there is no controller", "--local"]);
     assert_ends(&web("--local --no-wait"), 2, &["cannot be used with"]);
-    assert_ends(&web("--local"), 0, &["CRDs created", "AddonRelease shop/web is ready"]);
+    assert_ends(&web("--local --set replicas=1"), 0, &["CRDs created", "AddonRelease shop/web is ready"]);
 
     // Nothing else is touched, though this one is waiting to be installed.
     scene.bundle(&[("a.yaml", &config_map("waiting", "1"))]);

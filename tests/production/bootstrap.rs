@@ -37,7 +37,7 @@ fn bootstrap_installs_upgrades_and_removes_and_check_follows() {
     assert_eq!((&pod()["containers"][0]["env"], &pod()["imagePullSecrets"]), (&env, &json!([{"name": "login"}])));
 
     let mut without_programs = rollcall(&[]);
-    without_programs.env("PATH", "").env_remove("ROLLCALL_HELM").env_remove("ROLLCALL_KUSTOMIZE");
+    without_programs.env("PATH", "").env("ROLLCALL_HELM", "absent").env("ROLLCALL_KUSTOMIZE", "absent");
     let shard = ["--leader-elect", "--lease-duration", "600", "--selector", "shard=bare"];
     let mut bare = Controller::start_command(without_programs, world.sandbox.kubeconfig(), &shard);
     bare.until_idle(0);
