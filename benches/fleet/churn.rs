@@ -1,4 +1,4 @@
-//! Whether memory stays flat while parents, bundles and kinds come and go, each under a new name.
+//! Whether memory, watches and stored state stay flat while parents, bundles and kinds come and go, each under a new name.
 
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use crate::roster::Roster;
 use crate::table::{self, figure, row};
 use crate::workload::{self, BUNDLES, CRDS, CUSTOM_API, NAMESPACE, PARENT, object, releases};
 
+const STATE: &str = "/api/v1/namespaces/rollcall-system/secrets";
 const ROUND: Duration = Duration::from_secs(5);
 const PARENTS_PER_ROUND: usize = 3;
 /// A new CRD is dear to the API server, so most rounds do without.
@@ -29,7 +30,8 @@ pub async fn measure(minutes: u64) -> Result<()> {
     while start.elapsed() < length {
         let began = start.elapsed();
         round(&cluster, &mut roster, samples.len()).await?;
-        samples.push((began, controller.resident_mib()?));
+        let stored = cluster.get(STATE).await?["items"].as_array().map_or(0, Vec::len);
+        samples.push((began, [controller.resident_mib()?, cluster.open_watches().await?, stored as f64]));
         most_kinds = most_kinds.max(watched_kinds(&controller).await?);
         pace.tick().await;
     }
@@ -39,14 +41,21 @@ pub async fn measure(minutes: u64) -> Result<()> {
     }
 
     // The mean over one of so many equal parts of the run.
-    let mean = |part: u32, parts: u32| {
+    let mean = |part: u32, parts: u32, column: usize| {
         let span = length * part / parts..length * (part + 1) / parts;
-        let within: Vec<_> = samples.iter().filter(|(at, _)| span.contains(at)).map(|(_, mib)| mib).collect();
-        within.iter().copied().sum::<f64>() / within.len() as f64
+        let within: Vec<_> = samples.iter().filter(|(at, _)| span.contains(at)).map(|(_, row)| row[column]).collect();
+        within.iter().sum::<f64>() / within.len() as f64
     };
-    let parts = u32::try_from(minutes)?;
-    let rows = (0..parts).map(|minute| row![minute + 1, figure(mean(minute, parts))]);
-    table::print("Memory under churn", "Minute | Mean RSS, MiB", rows);
+    let rows = (0..6).map(|sixth| {
+        let [memory, watches, stored] = [0, 1, 2].map(|column| figure(mean(sixth, 6, column)));
+        row![sixth + 1, memory, watches, stored]
+    });
+    table::print(
+        "Means after a round",
+        "Sixth of the run | RSS, MiB | Watches of all clients | Secrets of stored state",
+        rows,
+    );
+    let mean = |part, parts| mean(part, parts, 0);
     let rows = [
         row!["Bundles created, upgraded and deleted", samples.len(), ""],
         row!["Their parents, of which one in each bundle broke", samples.len() * PARENTS_PER_ROUND, ""],
@@ -71,7 +80,7 @@ async fn round(cluster: &Cluster, roster: &mut Roster, number: usize) -> Result<
     let names: Vec<_> = (0..PARENTS_PER_ROUND).map(|index| format!("{bundle}-{index}")).collect();
     let web = workload::deployment(PARENT, 1, "nginx:{{ values.tag }}");
     let children = |edition| [workload::config_map(PARENT, edition), web.clone(), guest.clone()];
-    let spec = |tag: &str| json!({"bundle": bundle, "values": {"tag": tag}});
+    let spec = |tag: &str| json!({"bundle": bundle, "history": 3, "values": {"tag": tag}});
 
     workload::apply_bundle(cluster, &bundle, &children(1)).await?;
     for name in &names {

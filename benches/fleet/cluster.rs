@@ -8,10 +8,12 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use rollcall::sandbox::{Options, Sandbox};
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::process::{Controller, Process, ROLLCALL, cpu_seconds};
+use crate::process::{Controller, Process, cpu_seconds};
 use crate::workload::NAMESPACE;
+use crate::{ARGS, delay};
 
 const WORKERS: usize = 16;
 /// For anything that does not grow with the fleet.
@@ -22,11 +24,12 @@ const QUIET: Duration = Duration::from_millis(2500);
 pub struct Cluster {
     pub sandbox: Sandbox,
     pub client: kube::Client,
+    _delay: Option<JoinSet<()>>,
 }
 
 impl Cluster {
     pub async fn start() -> Result<Self> {
-        Self::new(false).await
+        Self::new(ARGS.realistic).await
     }
 
     pub async fn start_with_node() -> Result<Self> {
@@ -35,8 +38,14 @@ impl Cluster {
 
     async fn new(node: bool) -> Result<Self> {
         let sandbox = Sandbox::start(Options { audit: true, node }).await?;
-        let cluster = Self { client: sandbox.client(), sandbox };
-        let crds = tokio::process::Command::new(ROLLCALL).arg("crds").output().await?;
+        let (mut config, mut _delay) = (sandbox.config(), None);
+        if ARGS.latency > 0 {
+            let (address, task) = delay::start(sandbox.server(), Duration::from_millis(ARGS.latency)).await?;
+            sandbox.write_kubeconfig(sandbox.kubeconfig(), &format!("https://{address}"), None)?;
+            (config.cluster_url, _delay) = (format!("https://{address}").parse()?, Some(task));
+        }
+        let cluster = Self { client: config.try_into()?, sandbox, _delay };
+        let crds = tokio::process::Command::new(&ARGS.binary).arg("crds").output().await?;
         ensure!(crds.status.success(), "`rollcall crds` failed");
         cluster.write_file("crds.yaml", crds.stdout)?;
         cluster.run("kubectl", &["create", "-f", "crds.yaml"]).await?;
@@ -56,7 +65,7 @@ impl Cluster {
 
     /// Runs `rollcall`, or one of the sandbox's programs, to its end.
     pub async fn run(&self, program: &str, args: &[&str]) -> Result<()> {
-        let path = if program == "rollcall" { ROLLCALL.into() } else { self.sandbox.program(program) };
+        let path = if program == "rollcall" { ARGS.binary.clone() } else { self.sandbox.program(program) };
         Process::start(&self.sandbox, path, args)?.finish().await
     }
 
@@ -70,6 +79,22 @@ impl Cluster {
 
     pub async fn delete(&self, path: &str) -> Result<()> {
         self.send("DELETE", path, "application/json", Vec::new()).await.map(drop)
+    }
+
+    /// Deletes an object whatever its finalizers.
+    pub async fn remove_by_force(&self, collection: &str, name: &str) -> Result<()> {
+        let (path, patch) = (format!("{collection}/{name}"), br#"{"metadata": {"finalizers": null}}"#);
+        self.send("PATCH", &path, "application/merge-patch+json", patch.to_vec()).await?;
+        self.delete(&path).await
+    }
+
+    /// The watches that the API server is serving, to any client.
+    pub async fn open_watches(&self) -> Result<f64> {
+        let metrics = self.send("GET", "/metrics", "text/plain", Vec::new()).await?;
+        let series = metrics
+            .lines()
+            .filter(|line| line.starts_with("apiserver_longrunning_requests{") && line.contains("WATCH"));
+        series.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
     }
 
     /// A server-side apply to a collection.

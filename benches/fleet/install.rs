@@ -6,6 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 
+use crate::ARGS;
 use crate::cluster::{Cluster, in_parallel};
 use crate::process::{Controller, cpu_seconds};
 use crate::requests::{self, Tally};
@@ -40,8 +41,9 @@ pub async fn prepare(parents: usize) -> Result<Cluster> {
     eprintln!("Creating {parents} parents on a fresh control plane...");
     let cluster = Cluster::start().await?;
     workload::apply_bundle(&cluster, BUNDLE, &workload::children(PARENT, 1)).await?;
+    let spec = if ARGS.realistic { json!({"bundle": BUNDLE, "history": 10}) } else { json!({"bundle": BUNDLE}) };
     in_parallel(parents, async |index| {
-        workload::apply_parent(&cluster, NAMESPACE, &parent_name(index), json!({"bundle": BUNDLE})).await
+        workload::apply_parent(&cluster, NAMESPACE, &parent_name(index), spec.clone()).await
     })
     .await?;
     Ok(cluster)
@@ -62,10 +64,27 @@ pub async fn floor(parents: usize) -> Result<Cost> {
         cluster.write_ready(&releases, &name, true).await
     })
     .await?;
+    if ARGS.realistic {
+        // The floor's Ready says nothing of the pods, so its time runs until they are up, as Rollcall's does.
+        until_pods_run(&cluster, parents).await?;
+    }
+    let written = meter.start.elapsed().as_secs_f64();
     let (seconds, servers_cpu) = meter.until_ready(&cluster, &mut roster, parents).await?;
+    let seconds = seconds.max(written);
     let cpu = cpu_seconds(std::process::id())? - own_cpu;
     let requests = Tally::of(requests::during(&requests::of(&cluster, "benchmark")?, meter.timestamp..));
     Ok(Cost { seconds, cpu, servers_cpu, peak_mib: None, requests })
+}
+
+/// The Deployments come up in about the order of their names, so the last 32 stand for all.
+async fn until_pods_run(cluster: &Cluster, parents: usize) -> Result<()> {
+    let deployments = workload::collection("apps/v1", "Deployment", NAMESPACE);
+    for name in (parents.saturating_sub(32)..parents).rev().map(parent_name) {
+        while cluster.get(&format!("{deployments}/{name}")).await?["status"]["availableReplicas"] != 1 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+    Ok(())
 }
 
 /// Starts the controller on parents that wait for it. Its start is part of the time.
@@ -109,18 +128,20 @@ fn servers_cpu(cluster: &Cluster) -> Result<Vec<f64>> {
 pub fn report(parents: usize, floor: Option<&Cost>, rollcall: &Cost) {
     let line = |name: &str, of: &dyn Fn(&Cost) -> f64, target| compare(name, floor.map(of), of(rollcall), target);
     let mut rows = vec![
-        line("Time to all Ready, s", &|cost| cost.seconds, "ratio at most 1.3"),
-        line("Requests per parent", &|cost| cost.requests.total() as f64 / parents as f64, "at most 14"),
+        line("Time to all Ready, s", &|cost| cost.seconds, "ratio at most 1.2"),
+        line("Requests per parent", &|cost| cost.requests.total() as f64 / parents as f64, "at most 12.2"),
         line("Own CPU, s", &|cost| cost.cpu, ""),
-        line("Own CPU, % of the API server's", &|cost| 100.0 * cost.cpu / cost.servers_cpu[0], "at most 12"),
-        row!["Peak memory, MiB", "", figure(rollcall.peak_mib), "", "at most 60"],
+        line("Own CPU, % of the API server's", &|cost| 100.0 * cost.cpu / cost.servers_cpu[0], "at most 10"),
+        row!["Peak memory, MiB", "", figure(rollcall.peak_mib), "", "at most 45"],
     ];
     for (index, server) in SERVERS.iter().enumerate() {
         rows.push(line(&format!("CPU of {server}, s"), &|cost| cost.servers_cpu[index], ""));
     }
     let title = format!("Installing {parents} parents of 10 children");
     table::print(&title, "Figure | Floor | Rollcall | Ratio | Target", rows);
-    println!("\nTargets are for 1,000 parents. The floor's own CPU includes the watch that times both.");
+    println!(
+        "\nTargets are for 1,000 plain parents. For 10,000 they are 1.25 and 200 MiB. The floor's own CPU includes the watch that times both."
+    );
 
     let rows = rollcall.requests.0.iter().map(|((verb, resource, code), count)| {
         row![verb, resource, code, count, figure(*count as f64 / parents as f64)]

@@ -14,7 +14,8 @@ use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
-pub const ROLLCALL: &str = env!("CARGO_BIN_EXE_rollcall");
+use crate::ARGS;
+
 /// Linux's USER_HZ.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -76,7 +77,7 @@ pub struct Controller {
 impl Controller {
     pub async fn start(sandbox: &Sandbox) -> Result<Self> {
         let args = ["controller", "--listen", "127.0.0.1:0", "--log-format", "json"];
-        let mut process = Process::start(sandbox, ROLLCALL, &args)?;
+        let mut process = Process::start(sandbox, &ARGS.binary, &args)?;
         let address = |line: &str| Some(line.parse::<Value>().ok()?["address"].as_str()?.to_owned());
         loop {
             if let Some(address) = process.output()?.lines().find_map(address) {

@@ -1,12 +1,16 @@
 //! How cost grows: with more parents, with a fuller cluster, and with more children.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, in_parallel};
 use crate::install::{self, BUNDLE, Cost};
+use crate::process::Controller;
+use crate::roster::Roster;
 use crate::table::{self, compare, figure, row};
-use crate::workload::{self, NAMESPACE, object, parent_name, releases};
+use crate::workload::{self, CRDS, NAMESPACE, object, parent_name, releases};
 
 const LARGE: usize = 2000;
 
@@ -62,9 +66,7 @@ async fn memory_beside(parents: usize, secrets: usize, pods: usize) -> Result<(f
 
 pub async fn large() -> Result<()> {
     let cluster = Cluster::start().await?;
-    let child = workload::config_map("child-{{ index }}", 1);
-    let template = format!("{{% for index in range(end={LARGE}) %}}\n---\n{child:#}\n{{% endfor %}}\n");
-    workload::apply_bundle_of_files(&cluster, BUNDLE, json!({"all.yaml.tera": template})).await?;
+    workload::apply_bundle_of_files(&cluster, BUNDLE, workload::many_config_maps(LARGE)).await?;
     workload::apply_parent(&cluster, NAMESPACE, "large", json!({"bundle": BUNDLE})).await?;
     let (fleet, cost) = install::rollcall(cluster, 1).await?;
 
@@ -83,5 +85,56 @@ pub async fn large() -> Result<()> {
         row!["Size of the whole parent, KiB", kib(parent.to_string()), "below etcd's 1,536"],
     ];
     table::print(&format!("One parent with {LARGE} ConfigMaps"), "Figure | Rollcall | Target", rows);
+    Ok(())
+}
+
+/// An operator's CRDs, whose size is mostly descriptions. The floor only applies the same.
+pub async fn crds() -> Result<()> {
+    const COUNT: usize = 40;
+    const FIELDS: usize = 1000;
+    let crd = |index: &str| {
+        let field = |n| {
+            (
+                format!("field{n}"),
+                json!({"type": "string", "description": format!("Sets option {n} of kind {index}. {}", "It is optional. ".repeat(8))}),
+            )
+        };
+        let schema = json!({"type": "object", "properties": Value::from_iter((0..FIELDS).map(field))});
+        let spec = json!({
+            "group": "bench.example.org", "scope": "Namespaced", "names": {"kind": format!("Large{index}"), "plural": format!("large{index}s")},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+        });
+        object(
+            "apiextensions.k8s.io/v1",
+            "CustomResourceDefinition",
+            &format!("large{index}s.bench.example.org"),
+            json!({"spec": spec}),
+        )
+    };
+    let (cluster, all) = (Cluster::start().await?, Vec::from_iter((0..COUNT).map(|index| crd(&index.to_string()))));
+    let start = Instant::now();
+    in_parallel(COUNT, async |index| cluster.apply(CRDS, &all[index]).await).await?;
+    let floor = start.elapsed().as_secs_f64();
+    drop(cluster);
+
+    let cluster = Cluster::start().await?;
+    let template = format!("{{% for index in range(end={COUNT}) %}}\n---\n{:#}\n{{% endfor %}}\n", crd("{{ index }}"));
+    workload::apply_bundle_of_files(&cluster, BUNDLE, json!({"all.yaml.tera": template})).await?;
+    let parent = object("rollcall.dev/v1alpha1", "ClusterAddonRelease", BUNDLE, json!({"spec": {"bundle": BUNDLE}}));
+    let parents = "/apis/rollcall.dev/v1alpha1/clusteraddonreleases";
+    cluster.apply(parents, &parent).await?;
+    let (mut roster, start) = (Roster::start(&cluster, parents).await?, Instant::now());
+    let controller = Controller::start(&cluster.sandbox).await?;
+    let (seconds, cpu) =
+        ((roster.until(BUNDLE, |seen| seen.ready).await? - start).as_secs_f64(), controller.cpu_seconds()?);
+    cluster.until_quiet(&controller).await?;
+    let rows = [
+        compare("Time, s", floor, seconds, ""),
+        compare("Own CPU, s", None, cpu, ""),
+        compare("Peak memory, MiB", None, controller.peak_mib()?, ""),
+        compare("Memory at rest, MiB", None, controller.resident_mib()?, ""),
+    ];
+    let title = format!("One parent with {COUNT} CRDs of {} KiB", all[0].to_string().len() / 1024);
+    table::print(&title, "Figure | Only applying them | Rollcall, until Ready | Ratio | Target", rows);
     Ok(())
 }

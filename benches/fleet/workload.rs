@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
+use crate::ARGS;
 use crate::cluster::Cluster;
 
 pub const NAMESPACE: &str = "fleet";
@@ -38,8 +39,40 @@ pub fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> V
 /// Six ConfigMaps, a Secret, a ServiceAccount, a Role and a Deployment. `edition` shows in one ConfigMap only.
 pub fn children(parent: &str, edition: u32) -> Vec<Value> {
     let mut children = supporting_children(parent, edition);
-    children.push(deployment(parent, 0, "nginx:1.27"));
+    if ARGS.realistic {
+        let settings =
+            String::from_iter((0..500).map(|line| format!("{parent}.option-{line:03} = a value of its own\n")));
+        children[1]["data"]["app.conf"] = settings.into();
+        children[2] = service(parent);
+    }
+    children.push(if ARGS.realistic { web_server(parent) } else { deployment(parent, 0, "nginx:1.27") });
     children
+}
+
+/// A Deployment with one pod, and the fields that a chart's usually has.
+fn web_server(name: &str) -> Value {
+    let probe = json!({"httpGet": {"path": "/healthz", "port": "http"}, "periodSeconds": 10});
+    let mut web = deployment(name, 1, "nginx:1.27");
+    web["spec"]["template"]["spec"] = json!({
+        "serviceAccountName": name,
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+        "volumes": [{"name": "config", "configMap": {"name": format!("{name}-1")}}],
+        "containers": [{
+            "name": "app", "image": "nginx:1.27", "ports": [{"name": "http", "containerPort": 8080}],
+            "env": Vec::from_iter((0..12).map(|index| json!({"name": format!("OPTION_{index}"), "value": "on"}))),
+            "envFrom": [{"secretRef": {"name": name}}], "volumeMounts": [{"name": "config", "mountPath": "/etc/app"}],
+            "livenessProbe": probe, "readinessProbe": probe,
+            "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"memory": "64Mi"}},
+            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+        }],
+    });
+    web
+}
+
+/// The files of a package of this many ConfigMaps.
+pub fn many_config_maps(count: usize) -> Value {
+    let child = config_map("child-{{ index }}", 1);
+    json!({"all.yaml.tera": format!("{{% for index in range(end={count}) %}}\n---\n{child:#}\n{{% endfor %}}\n")})
 }
 
 /// All but the Deployment.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kube::client::AuthError;
 use serde::Deserialize;
 
 use crate::reconcile::{ErrorKind, RequestError};
@@ -40,6 +41,20 @@ struct Cause {
     message: String,
 }
 
+/// The innermost cause, as the outer ones only name layers of the client. What a login plugin printed is left out.
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = || std::iter::successors(Some(error), |error| error.source());
+    match causes().find_map(|cause| cause.downcast_ref()) {
+        Some(AuthError::AuthExecRun { out, .. }) => {
+            format!("the login plugin failed ({}) {}", out.status, String::from_utf8_lossy(&out.stderr))
+                .trim()
+                .to_owned()
+        }
+        Some(AuthError::AuthExecParse(_)) => "the login plugin printed no ExecCredential".to_owned(),
+        _ => causes().last().unwrap_or(error).to_string(),
+    }
+}
+
 impl Error {
     pub(super) fn refused(code: u16, body: &str) -> Self {
         let mut refusal: Refusal = serde_json::from_str(body).unwrap_or_default();
@@ -65,10 +80,8 @@ impl Error {
         Duration::from_secs(self.refusal().map_or(0, |refusal| refusal.details.retry_after_seconds.min(60)))
     }
 
-    /// Gives the innermost cause, as the outer ones only name layers of the client.
     pub(super) fn no_answer(error: &(dyn std::error::Error + 'static)) -> Self {
-        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        Self::NoAnswer(root.to_string())
+        Self::NoAnswer(root_cause(error))
     }
 
     pub fn code(&self) -> Option<u16> {

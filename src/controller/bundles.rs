@@ -18,7 +18,7 @@ use crate::cluster::{Cluster, Entry, Query, Raw, Resource, Store};
 use crate::manifest::{Object, decode};
 use crate::package::{Files, Repository, Version};
 use crate::rollout::{self, Member, Rollout};
-use crate::source::{self, SourceRevisions};
+use crate::source::{self, Signers, SourceRevisions};
 
 pub(super) struct Bundle {
     /// The object's identity, its finalizers and Rollcall's annotations, without its spec.
@@ -70,8 +70,8 @@ pub(super) struct Loaded {
     pub package: String,
     pub files: Arc<Files>,
     pub repository: Arc<Repository>,
-    /// Whether its signatures were checked.
-    pub is_verified: bool,
+    /// The keys that it was checked against.
+    pub signers: Option<Signers>,
 }
 
 impl Fetched {
@@ -87,7 +87,7 @@ pub(super) struct SourceState {
     pub fetch_requested: Notify,
     /// The bundle's status reflects all that the caches held at this time.
     pub status_current_at: watch::Sender<Option<Instant>>,
-    /// The stored versions, while the source gives nothing. They are not offered: a parent may only keep its own.
+    /// Earlier versions, while the source gives nothing that may be used. They are not offered: a parent may only keep its own.
     pub last_good: Mutex<Option<Arc<Repository>>>,
     /// What the source gave before its latest change, until the status has that change. The same edit may have
     /// brought the bundle its first stages, and then no package is stored yet.

@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::queue::Queue;
-use crate::cluster::{Cluster, Entry, Freshness, Query, Raw, Resource, Store};
+use crate::cluster::{Cluster, Entry, Freshness, Packed, Packer, Query, Raw, Resource, Store};
+use crate::health::{Health, judge};
 use crate::manifest::ObjectId;
 use crate::plan::{self, Shard};
 use crate::reconcile::Priority;
 
 /// Children as JSON text, indexed by their owner annotation.
-pub(super) type ChildStore = Store<Box<str>>;
+pub(super) type ChildStore = Store<Packed>;
 /// Autoscalers, indexed by the id of the workload that they scale.
 pub(super) type AutoscalerStore = Store<()>;
 /// Each with whether it was unused at the last check. A parent uses a store by holding it.
@@ -44,15 +46,14 @@ impl ChildWatches {
             return store.clone();
         }
         let query = Query::new(resource, &self.shard.namespace).labels(self.shard.children_selector());
-        let queue = self.queue.clone();
-        let store = Arc::new(Store::start(
-            &self.cluster,
-            query,
-            |raw: &Raw| Some((raw.owner.clone()?, raw.text.as_str().into())),
-            move |before, after| {
-                before.into_iter().chain(after).for_each(|child| queue.add(&child.index, Priority::Health))
-            },
-        ));
+        let (queue, packer, kind) = (self.queue.clone(), Packer::default(), resource.clone());
+        let transform = move |raw: &Raw| Some((raw.owner.clone()?, packer.pack(&raw.text)));
+        let listener = move |before: Option<&Entry<Packed>>, after: Option<&Entry<Packed>>| {
+            let is_routine = before.is_none() && after.is_some_and(|child| is_listed_and_healthy(&kind, child));
+            let priority = if is_routine { Priority::Bulk } else { Priority::Health };
+            before.into_iter().chain(after).for_each(|child| queue.add(&child.index, priority));
+        };
+        let store = Arc::new(Store::start(&self.cluster, query, transform, listener));
         stores.insert(resource.clone(), (store.clone(), false));
         store
     }
@@ -95,6 +96,13 @@ impl ChildWatches {
     pub fn count(&self) -> usize {
         self.stores.lock().len()
     }
+}
+
+/// At a start every child is listed. If each were urgent, one that is broken would wait behind all the others. The
+/// package's own rules are not known here, so this only orders the work.
+fn is_listed_and_healthy(resource: &Resource, child: &Entry<Packed>) -> bool {
+    let is_current = || judge(&resource.parse(&child.value.text()), Timestamp::now()).health == Health::Current;
+    child.from_first_listing && (!resource.has_status || is_current())
 }
 
 pub(super) fn kind_is_gone(store: &ChildStore) -> bool {

@@ -21,8 +21,8 @@ use crate::plan::Shard;
 use crate::stored::Storage;
 use crate::tools::Tools;
 
-/// Requests about children that may be in flight. Each worker may have one of its own besides.
-const CHILD_REQUESTS: usize = 24;
+/// Requests about children that may be in flight. Each reconcile may have one of its own besides.
+const CHILD_REQUESTS: usize = 16;
 /// Rendering only computes, and each thread that it is given keeps memory of its own.
 const RENDERS: usize = 3;
 

@@ -92,7 +92,7 @@ fn is_dropped(context: &Context, secret: &Listed) -> bool {
     is_settled
         && match (&secret.subject, &context.packages) {
             (Subject::History { parent, number }, _) => context.parents.get(parent).is_some_and(|parent| {
-                let status = status_of(&parent.value.text.parse().unwrap_or_default());
+                let status = status_of(&parent.value.packed.text().parse().unwrap_or_default());
                 status.history.iter().all(|entry| entry.number != *number)
             }),
             (Subject::Revision { bundle, revision }, Packages::Bundles(bundles))

@@ -1,33 +1,21 @@
 //! Starts the workers and the background tasks, and stops them.
 
-use std::collections::{BTreeSet, HashMap};
-use std::panic::AssertUnwindSafe;
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures::FutureExt;
-use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::context::Context;
 use super::queue::Key;
-use super::reconciler::{self, Retained};
-use super::{bundle_controller, garbage};
+use super::{bundle_controller, garbage, worker};
 use crate::cluster::Task;
 use crate::manifest::ObjectId;
-use crate::reconcile::{Priority, Requeue};
 
-const GENERAL_WORKERS: usize = 16;
-/// More workers, which never take bulk work, so that slow applies in an upgrade do not hold up the rest.
-const PRIORITY_WORKERS: usize = 4;
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
-const RETRY_AFTER_PANIC: Duration = Duration::from_secs(60);
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_NAMED_PARENTS: usize = 5;
-
-/// A worker takes a parent's entry out for as long as it reconciles that parent.
-type RetainedByParent = Mutex<HashMap<Key, Box<Retained>>>;
 
 pub(super) async fn run(context: Arc<Context>, shutdown: impl Future<Output = ()>) {
     let supervisor = &context.cluster.supervisor;
@@ -44,10 +32,8 @@ pub(super) async fn run(context: Arc<Context>, shutdown: impl Future<Output = ()
     }
 
     let (stop, stopped) = watch::channel(false);
-    let retained = Arc::new(RetainedByParent::default());
-    let priorities = [Priority::Bulk; GENERAL_WORKERS].into_iter().chain([Priority::Change; PRIORITY_WORKERS]);
-    let start = |lowest| supervisor.spawn("a worker", work(context.clone(), retained.clone(), lowest, stopped.clone()));
-    let workers = Vec::from_iter(priorities.map(start));
+    context.parents.enqueue_one_for_each_kind_of_child();
+    let workers = worker::start(&context, &stopped);
     tracing::info!("the controller is running");
 
     shutdown.await;
@@ -56,30 +42,6 @@ pub(super) async fn run(context: Arc<Context>, shutdown: impl Future<Output = ()
     }
     stop.send_replace(true);
     let _ = timeout(SHUTDOWN_TIMEOUT, futures::future::join_all(workers.into_iter().map(Task::join))).await;
-}
-
-/// Reconciles parents of priority `lowest` and above, one at a time.
-async fn work(context: Arc<Context>, all: Arc<RetainedByParent>, lowest: Priority, mut stopped: watch::Receiver<bool>) {
-    loop {
-        let (key, priority) = tokio::select! {
-            biased;
-            _ = stopped.wait_for(|stopped| *stopped) => return,
-            next = context.queue.next(lowest) => next,
-        };
-        let (started, mut retained) = (Instant::now(), all.lock().remove(&key));
-        let reconcile = AssertUnwindSafe(reconciler::reconcile_key(&context, &key, priority, &mut retained));
-        // A bug that one parent meets must not stop the others.
-        let requeue = reconcile.catch_unwind().await.unwrap_or_else(|_| {
-            tracing::error!(parent = %key, "the reconcile panicked");
-            context.metrics.count_reconcile("panic", started.elapsed());
-            retained = None;
-            let mut requeue = Requeue::default();
-            requeue.at(Instant::now() + RETRY_AFTER_PANIC, Priority::Bulk);
-            requeue
-        });
-        all.lock().extend(retained.map(|retained| (key.clone(), retained)));
-        context.queue.done(&key, requeue);
-    }
 }
 
 /// Requeues parents when their timers are due, and when a broken watch recovers.

@@ -21,6 +21,7 @@ mod queue;
 mod reconciler;
 mod server;
 mod throttle;
+mod worker;
 
 use std::sync::Arc;
 

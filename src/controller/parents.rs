@@ -3,6 +3,7 @@
 //! The caches hold other shards' parents too: dependencies and bundles' counts cross shards.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,10 +13,10 @@ use tokio::sync::watch;
 
 use super::queue::{Key, Queue};
 use crate::api::parent::{Choice, Dependency, ParentSpec};
-use crate::cluster::{Cluster, Entry, Freshness, Query, Raw, Resource, Store};
+use crate::cluster::{Cluster, Entry, Freshness, Packed, Packer, Query, Raw, Resource, Store};
 use crate::health::Health;
 use crate::manifest::{GroupKind, Object, ObjectId, decode};
-use crate::plan::Shard;
+use crate::plan::{Inventory, Shard};
 use crate::reconcile::{Priority, child_counts, status_of};
 use crate::rollout::Member;
 use crate::status::Reason;
@@ -23,7 +24,9 @@ use crate::status::Reason;
 /// A parent, and what others need to know of it without parsing it. It is indexed by its bundle's name.
 pub(super) struct CachedParent {
     pub member: Member,
-    pub text: Box<str>,
+    pub packed: Packed,
+    /// A hash of the kinds that it is recorded to have children of.
+    child_kinds: u64,
     pub in_shard: bool,
     /// Without its patches.
     pub choice: Choice,
@@ -138,6 +141,7 @@ impl Parents {
     fn watch(&self, resource: Arc<Resource>, bundle: Option<String>) -> ParentKind {
         let query = Query::new(&resource, &self.shard.namespace);
         let (shard, listeners, own_bundle) = (self.shard.clone(), self.listeners.clone(), bundle.clone());
+        let packer = Packer::default();
         let transform = move |raw: &Raw| {
             let mut object = resource.parse(&raw.text);
             object.map_at(&["metadata"]).remove("managedFields");
@@ -149,7 +153,7 @@ impl Parents {
                 listeners.orphaning.lock().insert(object.meta("uid").to_owned());
             }
             let spec = spec_of(own_bundle.as_deref(), &object).unwrap_or_default();
-            Some((own_bundle.clone().unwrap_or(spec.bundle.clone()), summarise(&object, spec, in_shard)))
+            Some((own_bundle.clone().unwrap_or(spec.bundle.clone()), summarise(&object, spec, in_shard, &packer)))
         };
         let listeners = self.listeners.clone();
         let listener = move |before: Option<&Entry<CachedParent>>, after: Option<&Entry<CachedParent>>| {
@@ -207,6 +211,16 @@ impl Parents {
         }
     }
 
+    /// A kind of child is watched from the first reconcile that needs it. At a start, none may wait for the whole fleet.
+    pub fn enqueue_one_for_each_kind_of_child(&self) {
+        let mut seen = HashSet::new();
+        for parent in self.kinds().iter().flat_map(|kind| kind.store.all()) {
+            if parent.value.in_shard && seen.insert(parent.value.child_kinds) {
+                self.listeners.queue.add(&parent.value.member.key, Priority::Change);
+            }
+        }
+    }
+
     /// Caches the answer to a write to a parent.
     pub fn cache_answer(&self, kind: &ParentKind, raw: &Raw) {
         kind.store.cache_answer(raw);
@@ -249,7 +263,7 @@ pub(super) fn check_synced<T: Send + Sync + 'static>(store: &Store<T>) -> Result
     }
 }
 
-fn summarise(object: &Value, spec: ParentSpec, in_shard: bool) -> CachedParent {
+fn summarise(object: &Value, spec: ParentSpec, in_shard: bool, packer: &Packer) -> CachedParent {
     let (status, generation) = (status_of(object), object.generation().unwrap_or_default());
     let mut children = Vec::new();
     let abnormal = [Health::InProgress, Health::Failed, Health::Terminating, Health::NotFound, Health::Unknown];
@@ -262,7 +276,8 @@ fn summarise(object: &Value, spec: ParentSpec, in_shard: bool) -> CachedParent {
         failure: [Reason::DeadlineExceeded, Reason::RolledBack].into_iter().find(|reason| {
             status.is_stalled(generation) && status.ready().is_some_and(|ready| ready.reason == reason.to_string())
         }),
-        text: object.to_string().as_str().into(),
+        packed: packer.pack(&object.to_string()),
+        child_kinds: BuildHasherDefault::<DefaultHasher>::default().hash_one(Inventory::of(object).kinds),
         in_shard,
         choice: Choice { patches: Vec::new(), ..spec.choice },
         depends_on: spec.settings.depends_on,

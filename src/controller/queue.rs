@@ -19,10 +19,8 @@ const REVERSE_EVERY: u64 = 8;
 #[derive(Default)]
 pub(super) struct Queue {
     state: Mutex<State>,
-    /// For the workers that take any priority.
-    any_work: Notify,
-    /// For those that take no bulk work.
-    urgent_work: Notify,
+    /// For the workers, by the lowest priority that they take.
+    work: [Notify; 3],
     timers_changed: Notify,
 }
 
@@ -48,15 +46,12 @@ impl Queue {
     }
 
     fn notify(&self, priority: Priority) {
-        self.any_work.notify_one();
-        if priority < Priority::Bulk {
-            self.urgent_work.notify_one();
-        }
+        self.work[priority as usize..].iter().for_each(Notify::notify_one);
     }
 
     /// Waits for a parent of priority `lowest` or above. Call [`Self::done`] after its reconcile.
     pub async fn next(&self, lowest: Priority) -> (Key, Priority) {
-        let work = if lowest == Priority::Bulk { &self.any_work } else { &self.urgent_work };
+        let work = &self.work[lowest as usize];
         loop {
             let mut notified = std::pin::pin!(work.notified());
             notified.as_mut().enable();
@@ -81,7 +76,7 @@ impl Queue {
         let was_held = state.throttle.holds_until(now).is_some();
         state.throttle.note(key, requeue.awaits_child_status, now);
         if was_held && state.throttle.holds_until(now).is_none() {
-            self.any_work.notify_waiters();
+            self.work[Priority::Bulk as usize].notify_waiters();
         }
         for (at, priority) in state.requeues.remove(key).iter().flat_map(Requeue::timers) {
             state.timers.remove(&(at.into(), key.clone(), priority));

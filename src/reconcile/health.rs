@@ -26,7 +26,7 @@ pub(crate) struct HealthRules {
 
 #[derive(Default)]
 pub(super) struct HealthCache {
-    last: Option<Child>,
+    last: Option<Judged>,
     /// The cache entry that `last` was judged from, if that verdict may be used again.
     serial: Option<u64>,
     watches_pods: bool,
@@ -36,6 +36,36 @@ pub(super) struct HealthCache {
     healthy_for: Duration,
     /// For facts that could not be read.
     backoff: Backoff,
+}
+
+/// Nearly every child is Current with nothing more to say, and then its names are all that is kept.
+enum Judged {
+    /// Its API version, kind, namespace, name and version label, a line each.
+    Plain(Box<str>),
+    Other(Box<Child>),
+}
+
+impl Judged {
+    fn new(child: Child) -> Self {
+        let Child { api_version, kind, namespace, name, version, .. } = &child;
+        let plain = Self::Plain([api_version, kind, namespace, name, version].map(String::as_str).join("\n").into());
+        if plain.child() == child { plain } else { Self::Other(child.into()) }
+    }
+
+    fn child(&self) -> Child {
+        let mut names = match self {
+            Self::Plain(names) => names.split('\n'),
+            Self::Other(child) => return Child::clone(child),
+        };
+        let [api_version, kind, namespace, name, version] = std::array::from_fn(|_| names.next().unwrap_or_default());
+        let (verdict, version) = (Verdict::new(Health::Current, "", ""), version.to_owned());
+        Child { verdict, version, applied: true, ..Child::missing(api_version, kind, namespace, name) }
+    }
+
+    /// None for a plain one.
+    fn verdict(&self) -> Option<&Verdict> {
+        if let Self::Other(child) = self { Some(&child.verdict) } else { None }
+    }
 }
 
 /// The request for the facts that judging this object takes, if it takes any.
@@ -56,7 +86,10 @@ impl HealthCache {
     /// Whether the last verdict was on this cache entry, and has not expired.
     pub fn is_valid_for(&self, serial: u64, now: Timestamp) -> bool {
         self.serial == Some(serial)
-            && self.last.as_ref().is_some_and(|child| child.verdict.recheck_at.is_none_or(|at| at > now))
+            && self
+                .last
+                .as_ref()
+                .is_some_and(|last| last.verdict().and_then(|it| it.recheck_at).is_none_or(|at| at > now))
     }
 
     pub fn invalidate(&mut self) {
@@ -116,20 +149,20 @@ impl HealthCache {
             let urgent = match &self.last {
                 _ if health == Health::Current => true,
                 // Those who stop at Stalled need the cause with it.
-                Some(last) => health == Health::Failed && last.verdict.health != Health::Failed,
+                Some(last) => health == Health::Failed && last.verdict().is_none_or(|it| it.health != Health::Failed),
                 // A restart must not drop a cause from the status, only to write it again.
                 None => health == Health::Failed || recorded(&child, cx).is_some_and(|old| old.health == health),
             };
             Request::WatchPods { workload: live.clone(), urgent }
         });
         restore_failed_job_cause(&mut child, object, cx);
-        self.last = Some(child);
+        self.last = Some(Judged::new(child));
         request
     }
 
     /// The last verdict, with what the child's pods now show, and whether it has been healthy for long enough.
     pub fn report(&mut self, cx: &mut Context<'_>) -> Option<Child> {
-        let mut child = self.last.clone()?;
+        let mut child = self.last.as_ref()?.child();
         if let Some(time) = child.verdict.recheck_at {
             cx.requeue.at(cx.now.instant_after(time), Priority::Health);
         }

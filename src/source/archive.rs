@@ -46,9 +46,13 @@ pub(crate) fn pack(files: &Files) -> io::Result<Vec<u8>> {
     archive.into_inner()?.finish()
 }
 
+pub(crate) fn is_gzip(bytes: &[u8]) -> bool {
+    bytes.starts_with(&[0x1f, 0x8b])
+}
+
 /// The files of an archive, but for most hidden ones, as in a folder.
 pub(crate) fn unpack(bytes: &[u8]) -> Result<Files, Error> {
-    if !bytes.starts_with(&[0x1f, 0x8b]) {
+    if !is_gzip(bytes) {
         return Err(Error::Invalid("not a tar.gz".to_owned()));
     }
     let mut inflated = Inflated(GzDecoder::new(bytes)).take(MAX_INFLATED);

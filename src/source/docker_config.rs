@@ -36,8 +36,8 @@ pub(crate) struct DockerConfig {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct File {
-    auths: BTreeMap<String, Entry>,
-    cred_helpers: BTreeMap<String, String>,
+    auths: Option<BTreeMap<String, Entry>>,
+    cred_helpers: Option<BTreeMap<String, String>>,
     creds_store: Option<String>,
 }
 
@@ -57,10 +57,10 @@ impl DockerConfig {
         let file: File = serde_json::from_str(if text.is_empty() { "{}" } else { text })
             .map_err(|error| format!("line {} is not JSON as docker writes it", error.line()))?;
         let mut logins = BTreeMap::new();
-        for (key, entry) in file.auths {
+        for (key, entry) in file.auths.into_iter().flatten() {
             logins.extend(entry.login(&key)?.map(|login| (scope_of(&key), login)));
         }
-        let helpers = file.cred_helpers.into_iter().map(|(key, name)| (registry_host(&key).to_owned(), name));
+        let helpers = file.cred_helpers.into_iter().flatten().map(|(key, name)| (registry_host(&key).to_owned(), name));
         Ok(Self { logins, helpers: helpers.collect(), default_helper: file.creds_store })
     }
 
@@ -201,6 +201,8 @@ mod tests {
             r#"{"auths": {"a.example": {"auth": "YTpi"}}, "credsStore": "x", "credHelpers": {"b.example": "y"}}"#;
         let config = DockerConfig::parse(config).unwrap().without_helpers().unwrap();
         assert!(config.helpers.is_empty() && config.default_helper.is_none() && config.logins.len() == 1);
-        assert!(DockerConfig::parse("\n").unwrap().without_helpers().is_none());
+        for empty in ["\n", r#"{"auths": null, "credHelpers": null}"#] {
+            assert!(DockerConfig::parse(empty).unwrap().without_helpers().is_none());
+        }
     }
 }

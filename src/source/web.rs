@@ -173,7 +173,7 @@ pub(super) fn refusal(status: StatusCode) -> Error {
 }
 
 /// Parses a URL and takes the username and password out of it. An error does not repeat it.
-pub(super) fn split_login(text: &str) -> Result<(Url, Option<Login>), Error> {
+pub(crate) fn split_login(text: &str) -> Result<(Url, Option<Login>), Error> {
     let mut url = Url::parse(text).map_err(|error| Error::Invalid(format!("the url is not valid: {error}")))?;
     let decode = |part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned();
     let login = (!url.username().is_empty() || url.password().is_some())

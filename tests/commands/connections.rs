@@ -140,6 +140,35 @@ fn a_list_of_kubeconfigs_skips_missing_files_and_never_means_the_pods_cluster() 
 }
 
 #[test]
+fn a_user_is_read_as_kubectl_reads_it_and_no_error_shows_a_credential() {
+    let it = Kubeconfigs::new();
+    let (token, server) = (&it.admin["users"][0]["user"]["token"], World::shared().sandbox.server());
+    let api = "client.authentication.k8s.io/v1beta1";
+    let credential = json!({"apiVersion": api, "kind": "ExecCredential", "status": {"token": token}});
+    let plugin = |command: &str, script: String| json!({"token": "", "exec": {"apiVersion": api, "command": command, "args": ["-c", script], "installHint": "get it"}});
+    for (cluster, user, complaint) in [
+        (json!({}), plugin("sh", format!("echo '{credential}'")), ""),
+        (json!({}), json!({"client-certificate-data": "", "client-key-data": ""}), ""),
+        (json!({}), json!({"tokenFile": "missing"}), ""),
+        (json!({}), plugin("sh", format!("echo '{credential}'; exit 1")), "the login plugin failed (exit status: 1)"),
+        (json!({}), plugin("sh", format!("echo '{token}'")), "printed no ExecCredential"),
+        (json!({}), plugin("absent-plugin", String::new()), "cannot log in with absent-plugin (get it)"),
+        (
+            json!({"server": format!("https://me:{}@{server}", token.as_str().unwrap())}),
+            json!({"token": "stale"}),
+            "refuses",
+        ),
+    ] {
+        it.write("config", cluster, user);
+        let (theirs, ours) = (it.kubectl("config", &[]), it.rollcall("config", &[]));
+        assert_eq!([theirs.code == 0, ours.code == 0], [complaint.is_empty(); 2], "{theirs:?} {ours:?}");
+        assert!(ours.stderr.contains(complaint) && !ours.stderr.contains(token.as_str().unwrap()), "{ours:?}");
+    }
+    it.write("config", json!({"server": server.to_string()}), json!({}));
+    assert_ends(&it.rollcall("config", &[]), 2, &["its server must be an https:// or http:// URL"]);
+}
+
+#[test]
 fn an_expired_oidc_token_is_refreshed_once_and_saved_for_kubectl() {
     let (it, scene, tls) = (Kubeconfigs::new(), Scene::new("oidc"), Tls::new());
     // The provider hands out a ServiceAccount's token, which is a JWT that the API server takes.

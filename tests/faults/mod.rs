@@ -1,6 +1,8 @@
 //! The controller behind a proxy that injects faults. See docs/faults.md.
 
 mod audit;
+mod charts;
+mod fairness;
 mod model;
 mod outages;
 mod random;

@@ -161,12 +161,24 @@ fn archives_from_bsdtar_and_folders_from_oras_are_packages() {
         folder.path(),
         &[("deep/web/rollcall.yaml", "values: {type: object, properties: {word: {type: string, default: found}}}")],
     );
-    let mut oras = Command::new("oras");
-    oras.args(["push", "--plain-http", &format!("{}/web:stable", registry.host), "deep/web"]);
-    run(oras.current_dir(&folder).env("DOCKER_CONFIG", folder.path()), "").success();
+    let oras = |paths: &[&str]| {
+        let mut oras = Command::new("oras");
+        oras.args(["push", "--plain-http", &format!("{}/web:stable", registry.host)]).args(paths);
+        run(oras.current_dir(&folder).env("DOCKER_CONFIG", folder.path()), "").success();
+    };
+    oras(&["deep/web"]);
     scene.bundle_with(&scene.name, json!({"source": source}));
     scene.cluster_release(json!({})).ready();
     assert_eq!(scene.find("ConfigMap", "a")["data"]["value"], "found", "rollcall.yaml is at the top");
+    for (paths, is_package) in [(&["web", "deep"][..], false), (&["web/a.yaml"], false), (&["web.tar.gz"], true)] {
+        oras(paths);
+        let fetched = run(&mut scene.world.rollcall(&["fetch", &scene.name]), "");
+        assert_eq!(
+            (fetched.code == 0, !fetched.stderr.contains("not one folder")),
+            (is_package, is_package),
+            "{fetched:?}"
+        );
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ use super::servers::git::{self, git};
 use super::servers::registry::Registry;
 use super::servers::web::{Server, reply};
 use super::servers::write;
-use crate::support::command::{Output, PROGRAMS, assert_contains, rollcall, run};
+use crate::support::command::{Output, PROGRAMS, assert_contains, assert_ends, rollcall, run};
 use crate::support::parent::{Parent, condition};
 use crate::support::scene::{API, Scene, config_map};
 
@@ -80,6 +80,13 @@ impl Signing {
     }
 
     #[track_caller]
+    fn assert_no_newcomer(&self, why: &str) {
+        let newcomer = self.scene.release(json!({}));
+        newcomer.says("SourceNotReady", why);
+        newcomer.delete();
+    }
+
+    #[track_caller]
     fn assert_taken(&self, value: &str) {
         self.fetch().success();
         self.scene.find_where("ConfigMap", "a", |found| found["data"]["value"] == value);
@@ -117,7 +124,7 @@ fn a_package_is_used_only_with_a_signature_of_its_own_digest_by_a_trusted_key() 
     sign("ours", "tag", &first);
     let source =
         json!({"repository": gateway.url.replace("http://", "") + "/web", "insecure": true, "verify": it.verify()});
-    it.scene.bundle_with(&it.scene.name, json!({"source": {"oci": source}}));
+    it.scene.bundle_with(&it.scene.name, json!({"source": {"oci": source}, "tenants": {"namespaces": ["*"]}}));
     let parent = it.scene.cluster_release(json!({}));
     parent.says("SourceNotReady", "verify.secretRef: Secret signed-oci/keys: does not exist");
     it.trust("cosign.pub", &it.read("ours.key"));
@@ -152,6 +159,7 @@ fn a_package_is_used_only_with_a_signature_of_its_own_digest_by_a_trusted_key() 
 
     it.trust("cosign.pub", &it.read("other.pub"));
     it.assert_refused(&parent, "by none of the keys", "4");
+    it.assert_no_newcomer("by none of the keys");
 }
 
 #[test]
@@ -183,6 +191,15 @@ fn a_chart_must_be_signed_and_an_upgrade_keeps_that_rule() {
     let refused = install("");
     assert_eq!(refused.code, 2, "{refused:?}");
     assert_contains(&refused.stderr, "has no signature");
+    assert_contains(&it.run(rollcall(&["diff"]), "--name signed-chart -n signed-chart").stderr, "has no signature");
+    let mut file = it.scene.world.get(&format!("{API}/addonbundles/signed-chart")).unwrap();
+    json_patch::merge(
+        &mut file,
+        &json!({"status": null, "metadata": {"managedFields": null}, "spec": {"source": {"helm": {"verify": null}}}}),
+    );
+    write(it.folder.path(), &[("bundle.json", &file.to_string())]);
+    let from_file = it.run(rollcall(&["install"]), "bundle.json --name signed-chart -n signed-chart");
+    assert_ends(&from_file, 1, &["has no signature"]);
     sign("1.1.0");
     it.assert_taken("1.1.0");
 
@@ -223,9 +240,7 @@ fn a_commit_or_its_tag_must_be_signed_by_an_allowed_key() {
     // What was fetched before the bundle asked for a signature is not given to a new parent.
     follow("main", it.verify());
     it.scene.bundle_reason("Ready", "SourceUnverified");
-    let newcomer = it.scene.release(json!({}));
-    newcomer.says("SourceNotReady", "has no signature");
-    newcomer.delete();
+    it.assert_no_newcomer("has no signature");
     signed("ours", "commit --quiet --amend --no-edit -S");
     it.assert_taken("1");
     let good = git(&repository, &["cat-file", "commit", "HEAD"]);
@@ -247,4 +262,40 @@ fn a_commit_or_its_tag_must_be_signed_by_an_allowed_key() {
     it.assert_refused(&parent, "has no signature", "1");
     follow("v3", it.verify());
     it.assert_taken("3");
+}
+
+#[test]
+#[ignore = "needs Debian's docker-registry, and cosign"]
+fn a_rollout_hands_out_nothing_that_is_not_trusted() {
+    let (it, registry) = (Signing::new("signed-stages"), Registry::start(None));
+    let repository = format!("{}/web", registry.host);
+    let publish = |version: &str| {
+        write(it.folder.path(), &[("web/a.yaml", &config_map("a", version))]);
+        it.run(
+            rollcall(&["push"]),
+            &format!("web oci://{repository} --insecure --version {version}.0.0 --channel stable"),
+        )
+        .success();
+    };
+    let rollout = json!({"stages": [{"name": "all", "approval": true}]});
+    let mut spec = json!({"source": {"oci": {"repository": repository, "insecure": true}}, "rollout": rollout, "tenants": {"namespaces": ["*"]}});
+    publish("1");
+    it.scene.bundle_with(&it.scene.name, spec.clone());
+    let parent = it.scene.cluster_release(json!({}));
+    parent.ready();
+    publish("2");
+    it.fetch().success();
+    it.scene.bundle_reason("RolledOut", "AwaitingApproval");
+
+    it.tool("cosign generate-key-pair");
+    it.trust("cosign.pub", &it.read("cosign.pub"));
+    spec["source"]["oci"]["verify"] = it.verify();
+    it.scene.bundle_with(&it.scene.name, spec);
+    it.scene.bundle_reason("Ready", "SourceUnverified");
+    it.assert_no_newcomer("has no signature");
+    it.run(rollcall(&["rollout", "approve"]), &it.scene.name).success();
+    it.scene.bundle_reason("RolledOut", "Progressing");
+    it.assert_refused(&parent, "has no signature", "1");
+    it.sign("cosign", "bundle", &format!("{repository}:2.0.0"));
+    it.assert_taken("2");
 }

@@ -79,7 +79,7 @@ impl Contents {
             path.display()
         );
         let (label, bytes) = (input::label(path), input::read_bytes(path)?);
-        if bytes.starts_with(&[0x1f, 0x8b]) {
+        if source::archive::is_gzip(&bytes) || path.extension().is_some_and(|it| it == "tar" || it == "zip") {
             return Ok(Self::of_files(source::archive::unpack_download(&bytes).context(label)?, path));
         }
         let text = manifest::text(&label, &bytes)?.to_owned();

@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kube::config::{Cluster, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, Cluster, Kubeconfig, KubeconfigError};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::proxy::Proxies;
+use crate::manifest::Object;
+use crate::source::web::split_login;
 
 const CONTEXTS: &str = "give --context one that `kubectl config get-contexts` lists";
 
@@ -65,7 +67,11 @@ impl Files {
         }
 
         let user = self.find(|file| file.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref()));
-        config.auth_info = user.and_then(|(user, _)| user.auth_info.clone()).unwrap_or_default();
+        config.auth_info = user
+            .and_then(|(user, _)| user.auth_info.as_ref())
+            .map(without_empty_fields)
+            .transpose()?
+            .unwrap_or_default();
         if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
             exec.cluster = Some(cluster.try_into()?);
         }
@@ -83,9 +89,19 @@ fn read(path: &Path) -> anyhow::Result<(PathBuf, Kubeconfig)> {
     Err(anyhow!("cannot read the kubeconfig {}: {cause}", path.display()))
 }
 
+/// To kubectl an empty text is an absent field, and tools that write kubeconfigs leave many.
+fn without_empty_fields(user: &AuthInfo) -> serde_json::Result<AuthInfo> {
+    let mut fields = serde_json::to_value(user)?;
+    fields.map_at(&[]).retain(|_, value| value != "");
+    serde_json::from_value(fields)
+}
+
 fn config_of(cluster: &Cluster, proxies: &Proxies) -> anyhow::Result<kube::Config> {
     let server = cluster.server.as_deref().context("it has no server")?;
-    let mut config = kube::Config::new(server.parse().context("its server is not a URL")?);
+    // A login in the URL is not used, and must not be shown.
+    let url = split_login(server).ok().map(|(url, _)| url).filter(|url| matches!(url.scheme(), "https" | "http"));
+    let url = url.and_then(|url| url.as_str().parse().ok()).context("its server must be an https:// or http:// URL")?;
+    let mut config = kube::Config::new(url);
     config.proxy_url = proxies.for_server(&config.cluster_url, cluster.proxy_url.as_deref())?;
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
     config.tls_server_name.clone_from(&cluster.tls_server_name);

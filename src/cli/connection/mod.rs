@@ -13,6 +13,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use crate::cluster::root_cause;
 use crate::sandbox;
 use kubeconfig::{Chosen, Files};
 use proxy::Proxies;
@@ -50,7 +51,7 @@ impl Connection {
         );
         let unreachable = match config.proxy_url.as_ref().and_then(|proxy| proxy.host()) {
             Some(proxy) => format!(
-                "cannot reach the cluster at {} through the proxy {proxy}; check proxy-url, HTTPS_PROXY and NO_PROXY",
+                "cannot reach the cluster at {} through the proxy {proxy}; check its login, proxy-url, HTTPS_PROXY and NO_PROXY",
                 config.cluster_url
             ),
             None => format!("cannot reach the cluster at {}; check --kubeconfig and --context", config.cluster_url),
@@ -60,17 +61,20 @@ impl Connection {
             // Here, so that a failure is not taken for the cluster's.
             token.header().await?;
         }
+        let unusable =
+            match config.auth_info.exec.as_ref().and_then(|exec| Some((exec.command.as_ref()?, &exec.install_hint))) {
+                Some((plugin, Some(hint))) => format!("cannot log in with {plugin} ({})", hint.trim()),
+                Some((plugin, None)) => format!("cannot log in with {plugin}"),
+                None => "the kubeconfig's credentials cannot be used".to_owned(),
+            };
         let client = match token {
             Some(token) => token.into_client(config),
             None => kube::Client::try_from(config),
         };
-        let client = client.context("the kubeconfig's credentials cannot be used")?;
+        let client = client.map_err(|error| anyhow!(root_cause(&error)).context(unusable))?;
         match tokio::time::timeout(CONNECT_TIMEOUT, client.apiserver_version()).await {
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 401 | 403) => Err(anyhow!(refused)),
-            Ok(Err(error)) => {
-                let cause = anyhow::Error::from(error).root_cause().to_string();
-                Err(anyhow!(cause).context(unreachable))
-            }
+            Ok(Err(error)) => Err(anyhow!(root_cause(&error)).context(unreachable)),
             answer => answer.map(|_| client).context(unreachable),
         }
     }

@@ -1,6 +1,6 @@
 //! Bearer tokens that change while a command runs: a `tokenFile`, and an OIDC provider's.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,7 +31,7 @@ impl Token {
     pub fn take_from(auth: &mut AuthInfo, user: Option<(String, PathBuf)>) -> Option<Self> {
         let oidc = auth.auth_provider.take_if(|provider| provider.name == "oidc").zip(user);
         let oidc = oidc.map(|(provider, (name, file))| Self::Oidc(Oidc::new(provider.config, name, file).into()));
-        let file = auth.token_file.take().filter(|path| !path.is_empty());
+        let file = auth.token_file.take().filter(|path| auth.token.is_none() || Path::new(path).exists());
         let token = oidc.or(file.map(|path| Self::File { path: path.into(), last: None }))?;
         (auth.token, auth.exec) = (None, None);
         Some(token)

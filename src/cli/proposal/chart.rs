@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::Request;
 use crate::api::bundle::{BundleSpec, HelmSource, SecretRef, Source, Verify};
 use crate::cli::author::{Addon, ambient_logins, is_dns_name};
+use crate::cli::output;
 use crate::cluster::{Cluster, Resource};
 use crate::manifest::Object;
 use crate::package::Range;
@@ -51,7 +52,8 @@ impl Request<'_> {
         chart.version = chart.version.or(of_release).or(kept);
         chart.insecure |= present.is_some_and(|present| present.insecure);
         let verify = self.flags.verify_secret.clone().map(|secret_ref| Verify { secret_ref });
-        chart.verify = verify.or_else(|| present?.verify.clone());
+        let of_live = live.filter(|live| matches!(live.source, Source::Helm(_))).and_then(|live| live.source.verify());
+        chart.verify = verify.or(of_live.cloned());
 
         let new = || SecretRef { namespace: LOGIN_NAMESPACE.to_owned(), name: format!("{bundle}-login") };
         let named = self.flags.secret.clone().or(present.and_then(|present| present.secret_ref.clone()));
@@ -81,11 +83,14 @@ impl Request<'_> {
         let live = live.with_context(|| {
             format!("there is no bundle {name}; name the parent's bundle with --bundle, or give the package's PATH")
         })?;
-        let credentials = match (&live.source, live.source.secret_ref()) {
+        let mut credentials = match (&live.source, live.source.secret_ref()) {
             (Source::Helm(_), Some(secret)) => self.login(cluster, secret).await?.credentials,
             (Source::Helm(_) | Source::Files(_) | Source::Archive(_), _) => Credentials::default(),
             _ => bail!("bundle {name} does not hold its packages; give the PATH of a copy"),
         };
+        if let Source::Helm(chart) = &live.source {
+            credentials.signers = signers(cluster, chart).await?;
+        }
         let version = self.flags.values.version.as_deref().or(self.pinned_version(parent));
         Addon::fetched_for(name, live, &credentials, version).await
     }
@@ -127,4 +132,14 @@ async fn signers(cluster: &Cluster, chart: &HelmSource) -> anyhow::Result<Option
     };
     let signers = Signers::from_secret(&secret, &Source::Helm(chart.clone()));
     signers.map(Some).map_err(|why| anyhow!("Secret {namespace}/{name}: {why}"))
+}
+
+/// An install never stops checking a chart's signatures unasked, even from a bundle's file that has no `verify`.
+pub(super) fn keep_verify(source: &mut Source, live: &Source) {
+    match (source, live.verify()) {
+        (source, Some(_)) if source.verify().is_some() => {}
+        (Source::Helm(chart), Some(verify)) if matches!(live, Source::Helm(_)) => chart.verify = Some(verify.clone()),
+        (_, Some(_)) => output::warn("the bundle checks signatures, and with this source it no longer would"),
+        (_, None) => {}
+    }
 }

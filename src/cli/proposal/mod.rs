@@ -258,6 +258,7 @@ impl Request<'_> {
         let mut bundle_spec: BundleSpec = decode(&bundle.wanted["spec"]).map_err(anyhow::Error::msg)?;
         // Also for a bundle's file that has none: without its stages, this very change would reach every parent at once.
         bundle_spec.rollout = bundle_spec.rollout.or(live_spec.as_ref().and_then(|live| live.rollout.clone()));
+        live_spec.iter().for_each(|live| chart::keep_verify(&mut bundle_spec.source, &live.source));
         if let Some(live) = live_spec.filter(|_| addon.bundle.is_none()) {
             inherit(&mut bundle_spec, live, &self.flags.bundle);
         }

@@ -27,6 +27,8 @@ const MAX_REQUESTED: usize = 256;
 struct Loader {
     fetcher: Fetcher,
     last: Option<Arc<Loaded>>,
+    /// The keys of the bundle's `verify`, as they were last read.
+    signers: Option<Signers>,
 }
 
 impl BundleScope<'_> {
@@ -61,8 +63,10 @@ impl BundleScope<'_> {
                 if result.is_ok() {
                     let _ = self.store_last_good(&mut last_good, loaded.as_deref()).await;
                 }
-                self.restore_last_good(bundle, &result).await;
-                self.publish(bundle, result, loader.fetcher.source_revisions(), started_at);
+                let usable = self.still_usable(bundle, loader.signers.as_ref());
+                self.restore_last_good(bundle, result.as_ref().is_err_and(Error::is_temporary) && usable.is_none())
+                    .await;
+                self.publish(bundle, result, usable, loader.fetcher.source_revisions(), started_at);
                 tokio::select! {
                     () = sleep(pause) => {}
                     () = self.keep_last_good(&mut last_good, loaded.as_deref()) => {}
@@ -77,25 +81,32 @@ impl BundleScope<'_> {
         }
     }
 
-    /// Offers the stored versions for as long as the source has been out of reach since the controller started.
-    async fn restore_last_good(self, bundle: &Bundle, result: &Result<Arc<Loaded>, Error>) {
-        let is_needed = result.as_ref().is_err_and(Error::is_temporary) && self.still_usable(bundle).is_none();
+    /// Lets parents keep their own versions while the source has nothing to offer: it has been out of reach since the
+    /// controller started, or what it gave is no longer trusted.
+    async fn restore_last_good(self, bundle: &Bundle, is_needed: bool) {
         let (Ok(spec), true) = (&bundle.spec, is_needed) else {
             *self.source.last_good.lock() = None;
             return;
         };
-        if self.source.last_good.lock().is_none()
-            && let Some(repository) = self.read_last_good(spec.package.as_deref().unwrap_or(self.name)).await
-        {
-            *self.source.last_good.lock() = Some(repository);
+        if self.source.last_good.lock().is_some() {
+            return;
+        }
+        let repository = match self.source.latest().and_then(|fetched| fetched.repository.clone()) {
+            None => self.read_last_good(spec.package.as_deref().unwrap_or(self.name)).await,
+            distrusted => distrusted,
+        };
+        if repository.is_some() {
+            *self.source.last_good.lock() = repository;
             self.context.parents.enqueue_parents_of(self.name);
         }
     }
 
-    /// What the source last gave, unless the bundle now asks for a signature that was not checked then.
-    fn still_usable(self, bundle: &Bundle) -> Option<Arc<Loaded>> {
-        let must_be_verified = bundle.spec.as_ref().is_ok_and(|spec| spec.source.verify().is_some());
-        self.source.latest()?.loaded.clone().filter(|loaded| loaded.is_verified || !must_be_verified)
+    /// What the source last gave, unless it was not checked against keys that the bundle still trusts.
+    fn still_usable(self, bundle: &Bundle, signers: Option<&Signers>) -> Option<Arc<Loaded>> {
+        let must_be_signed = bundle.spec.as_ref().is_ok_and(|spec| spec.source.verify().is_some());
+        let is_trusted =
+            |loaded: &Loaded| signers.zip(loaded.signers.as_ref()).is_some_and(|(now, then)| now.include(then));
+        self.source.latest()?.loaded.clone().filter(|loaded| !must_be_signed || is_trusted(loaded))
     }
 
     /// Returns once the bundle has another spec, or another request for a fetch.
@@ -130,11 +141,11 @@ impl BundleScope<'_> {
             credentials: &self.credentials(spec).await?,
             repository_root: self.context.repository_root.as_deref(),
         };
-        let files = loader.fetcher.fetch(request).await?;
-        let is_verified = request.credentials.signers.is_some();
+        loader.signers.clone_from(&request.credentials.signers);
+        let (files, signers) = (loader.fetcher.fetch(request).await?, loader.signers.clone());
         if let Some(last) = &loader.last
             && Arc::ptr_eq(&last.files, &files)
-            && (&last.package, last.is_verified) == (&package, is_verified)
+            && (&last.package, &last.signers) == (&package, &signers)
         {
             return Ok(last.clone());
         }
@@ -143,10 +154,7 @@ impl BundleScope<'_> {
             .await
             .map_err(|_| Error::Invalid("the packages could not be loaded".to_owned()))?
             .map_err(|problem| Error::Invalid(problem.to_string()))?;
-        Ok(loader
-            .last
-            .insert(Arc::new(Loaded { package, files, repository: Arc::new(repository), is_verified }))
-            .clone())
+        Ok(loader.last.insert(Arc::new(Loaded { package, files, repository: Arc::new(repository), signers })).clone())
     }
 
     async fn credentials(self, BundleSpec { source, .. }: &BundleSpec) -> Result<Credentials, Error> {
@@ -180,6 +188,7 @@ impl BundleScope<'_> {
         self,
         bundle: &Bundle,
         result: Result<Arc<Loaded>, Error>,
+        usable: Option<Arc<Loaded>>,
         revisions: SourceRevisions,
         started_at: Instant,
     ) {
@@ -192,7 +201,7 @@ impl BundleScope<'_> {
             Ok(loaded) => (Some(loaded), revisions, answered, None),
             Err(error) if error.is_temporary() => {
                 let revisions = before.as_ref().map(|it| it.source_revisions.clone()).unwrap_or_default();
-                (self.still_usable(bundle), revisions, succeeded_before, Some(error))
+                (usable, revisions, succeeded_before, Some(error))
             }
             // The commit is shown, so that whoever waits for it learns that it is broken.
             Err(error) => (None, revisions, answered, Some(error)),

@@ -51,7 +51,7 @@ pub(super) fn advance(
     };
     let cause = |member: &Member| {
         let parent = parents.iter().find(|parent| parent.value.member.key == member.key);
-        deadline::cause(&status_of(&parent.and_then(|it| it.value.text.parse().ok()).unwrap_or_default()))
+        deadline::cause(&status_of(&parent.and_then(|it| it.value.packed.text().parse().ok()).unwrap_or_default()))
     };
     // What an unreachable source last gave may be older than what another shard has seen.
     let offered = fetched.error.is_none().then(|| (offered.revision.as_str(), offered.offers()));

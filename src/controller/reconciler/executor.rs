@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::parent_writer::ParentWriter;
 use super::stored_render::StoredRender;
 use super::watches::{Watches, WorkloadWatch};
 use crate::apply::{Executor, Kinds, reads};
-use crate::cluster::{Cluster, Entry, Error, Freshness, Raw, Resource, health_facts};
+use crate::cluster::{Cluster, Entry, Error, Freshness, Packed, Raw, Resource, health_facts};
 use crate::controller::child_watches::ChildStore;
 use crate::controller::context::Context;
 use crate::controller::object_watches::Subscription;
@@ -33,6 +34,8 @@ pub(super) struct LiveExecutor<'a> {
     pub watches: &'a Watches,
     pub kinds: &'a Kinds,
     pub stored: &'a StoredRender,
+    /// One request of each reconcile needs no share of the common limit, which requests that hang may have used up.
+    pub own_request: Semaphore,
 }
 
 impl Executor for LiveExecutor<'_> {
@@ -45,25 +48,24 @@ impl Executor for LiveExecutor<'_> {
             Request::Patch { live, patch, .. } => Reply::Object(Some(self.patch(&live, &patch).await?)),
             Request::Delete { live, reason } => Reply::Object(self.delete(&live, reason.orphans_dependents()).await?),
             Request::ListChildren { kind, namespace } => {
-                let (resource, _permit) =
-                    (&self.store("", &kind)?.resource, self.context.child_requests.acquire().await);
+                let (resource, _permit) = (&self.store("", &kind)?.resource, self.permit().await);
                 Reply::Objects(reads::list_children(controller, self.parent, resource, &namespace).await?)
             }
             Request::ListWithOwners(scopes) => {
-                let _permit = self.context.child_requests.acquire().await;
+                let _permit = self.permit().await;
                 Reply::Objects(reads::list_with_owners(controller, discovery, scopes).await?)
             }
             Request::ListClaims(set) => {
-                let _permit = self.context.child_requests.acquire().await;
+                let _permit = self.permit().await;
                 Reply::Objects(reads::list_claims(controller, &set.object).await?)
             }
             Request::GetStorageClass(name) => {
-                let _permit = self.context.child_requests.acquire().await;
+                let _permit = self.permit().await;
                 let class = controller.read(&Resource::storage_classes(), "", &name).await?;
                 Reply::Object(class.map(|class| Live { object: Arc::new(class), serial: None }))
             }
             Request::GrowClaim { claim, patch } => {
-                let _permit = self.context.child_requests.acquire().await;
+                let _permit = self.permit().await;
                 tracing::info!(parent = %self.parent.id(), claim = %claim.id(), "growing a claim");
                 self.client.merge_patch(&Resource::claims(), &claim, &patch).await.map(|_| Reply::Done)?
             }
@@ -90,6 +92,14 @@ impl Executor for LiveExecutor<'_> {
 }
 
 impl LiveExecutor<'_> {
+    async fn permit(&self) -> Option<SemaphorePermit<'_>> {
+        tokio::select! {
+            biased;
+            own = self.own_request.acquire() => own.ok(),
+            common = self.context.child_requests.acquire() => common.ok(),
+        }
+    }
+
     /// The cache of a kind at this version, or else at whichever is watched.
     fn store(&self, api_version: &str, kind: &GroupKind) -> Result<&ChildStore, Error> {
         let at = self.kinds.at(api_version, kind).or_else(|| self.kinds.any_version(kind));
@@ -104,7 +114,7 @@ impl LiveExecutor<'_> {
         self.watches.named.get(&(Some(object.api_version().to_owned()), object.id()))?.watch.as_ref()
     }
 
-    fn entry(&self, api_version: &str, id: &ObjectId) -> Option<(&ChildStore, Arc<Entry<Box<str>>>)> {
+    fn entry(&self, api_version: &str, id: &ObjectId) -> Option<(&ChildStore, Arc<Entry<Packed>>)> {
         let store = self.store(api_version, &id.kind).ok()?;
         Some((store, store.get(&id.namespace, &id.name).filter(|entry| *entry.index == *self.parent.set.owner)?))
     }
@@ -118,7 +128,7 @@ impl LiveExecutor<'_> {
 
     async fn read(&self, client: &Cluster, api_version: &str, id: &ObjectId) -> Result<Option<Live>, Error> {
         let (store, cached) = (self.store(api_version, &id.kind)?, self.serial(api_version, id));
-        let _permit = self.context.child_requests.acquire().await;
+        let _permit = self.permit().await;
         let live = client.get(&store.resource, &id.namespace, &id.name).await?.map(|raw| self.cache(store, &raw));
         if let (None, Some(serial)) = (&live, cached) {
             store.forget(&id.namespace, &id.name, serial);
@@ -127,7 +137,7 @@ impl LiveExecutor<'_> {
     }
 
     async fn apply(&self, body: &Value) -> Result<Live, Error> {
-        let (store, _permit) = (self.store_of(body)?, self.context.child_requests.acquire().await);
+        let (store, _permit) = (self.store_of(body)?, self.permit().await);
         let answer = self.client.apply(&store.resource, body).await;
         if answer.as_ref().is_err_and(Error::is_not_found) {
             // An apply creates what is missing, so it is the kind or the namespace that has gone.
@@ -140,7 +150,7 @@ impl LiveExecutor<'_> {
     }
 
     async fn patch(&self, live: &Live, patch: &Value) -> Result<Live, Error> {
-        let (store, _permit) = (self.store_of(&live.object)?, self.context.child_requests.acquire().await);
+        let (store, _permit) = (self.store_of(&live.object)?, self.permit().await);
         let answer = self.client.merge_patch(&store.resource, &live.object, patch).await;
         let answer = answer.map(|answer| self.cache(store, &answer));
         // A released child is no longer watched.
@@ -151,7 +161,7 @@ impl LiveExecutor<'_> {
     }
 
     async fn delete(&self, live: &Live, orphans: bool) -> Result<Option<Live>, Error> {
-        let (store, _permit) = (self.store_of(&live.object)?, self.context.child_requests.acquire().await);
+        let (store, _permit) = (self.store_of(&live.object)?, self.permit().await);
         let answer = match orphans {
             true => self.client.delete_orphaning(&store.resource, &live.object).await?,
             false => self.client.delete(&store.resource, &live.object).await?,
@@ -197,8 +207,8 @@ fn forget(store: &ChildStore, live: &Live) {
     live.serial.inspect(|serial| store.forget(live.object.namespace(), live.object.name(), *serial));
 }
 
-fn parse(store: &ChildStore, entry: &Entry<Box<str>>) -> Live {
-    Live { object: Arc::new(store.resource.parse(&entry.value)), serial: Some(entry.serial) }
+fn parse(store: &ChildStore, entry: &Entry<Packed>) -> Live {
+    Live { object: Arc::new(store.resource.parse(&entry.value.text())), serial: Some(entry.serial) }
 }
 
 impl LiveObjects for LiveExecutor<'_> {

@@ -24,6 +24,8 @@ mod watches;
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::sync::Semaphore;
+
 use super::context::Context;
 use super::parents::ParentKind;
 use super::queue::Key;
@@ -173,7 +175,8 @@ impl Reconciler<'_> {
     /// The scheduler decides on each request, and the executor sends it.
     async fn run_scheduler(&mut self, goal: Goal, kinds: &Kinds) -> Outcome {
         let Self { context, key, parent, client, writer, watches, builds, state, requeue, .. } = self;
-        let executor = LiveExecutor { context, key, parent, client, writer, watches, kinds, stored: &builds.stored };
+        let (stored, own_request) = (&builds.stored, Semaphore::new(1));
+        let executor = LiveExecutor { context, key, parent, client, writer, watches, kinds, stored, own_request };
         let outcome = apply::run(Scheduler::new(parent, state, requeue, goal), &executor).await;
         watches.end_unused_watches(state);
         outcome
@@ -230,7 +233,7 @@ pub(super) async fn reconcile_key(
         retained.take().inspect(|retained| context.parents.forget(key, &retained.uid));
         return requeue;
     };
-    let mut object = kind.store.resource.parse(&cached.value.text);
+    let mut object = kind.store.resource.parse(&cached.value.packed.text());
     // A parent that was deleted and created again starts afresh.
     retained.take_if(|retained| retained.uid != object.meta("uid"));
     let retained = retained.get_or_insert_with(|| Retained { uid: object.meta("uid").into(), ..<_>::default() }.into());

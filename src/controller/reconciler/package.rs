@@ -122,7 +122,17 @@ impl PackageResolver {
         if !refusals.is_empty() {
             return Ok(failed(Reason::Forbidden, refusals));
         }
-        let resolution = match bundle.value.rollout().and_then(|rollout| rollout.revision_for(member)) {
+        // While nothing from a signed source is trusted, a rollout may take a change back, but hands out none.
+        let is_trusted = spec.source.verify().is_none()
+            || bundles
+                .source(name)
+                .and_then(|source| source.latest())
+                .is_some_and(|it| it.is_for(&bundle.value) && it.loaded.is_some());
+        let staged = bundle.value.rollout().and_then(|rollout| match rollout.revision_for(member)? {
+            revision if is_trusted || rollout.takes_back(member) => Some(revision),
+            _ => Some(parent.status.attempted_revision()).filter(|own| !own.is_empty()),
+        });
+        let resolution = match staged {
             Some(revision) => self.resolve_in_rollout(bundles, &bundle, spec, revision, parent)?,
             None => self.resolve_in_source(bundles, &bundle.value, spec, parent, requeue)?,
         };

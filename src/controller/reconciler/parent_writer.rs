@@ -46,8 +46,9 @@ impl<'a> ParentWriter<'a> {
             let (store, ObjectId { namespace, name, .. }) = (&self.kind.store, self.parent.id());
             // A new parent of the same name may be there already.
             let cached = store.get(namespace, name);
-            let gone =
-                cached.filter(|it| store.resource.parse(&it.value.text).meta("uid") == self.parent.object.meta("uid"));
+            let gone = cached.filter(|it| {
+                store.resource.parse(&it.value.packed.text()).meta("uid") == self.parent.object.meta("uid")
+            });
             gone.inspect(|entry| store.forget(namespace, name, entry.serial));
             // The reconcile that finds no parent frees what is retained of it.
             self.context.queue.add(key, Priority::Bulk);

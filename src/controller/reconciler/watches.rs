@@ -83,7 +83,7 @@ impl Watches {
             store
                 .indexed_where(&parent.set.owner, passes)
                 .first()
-                .map(|entry| Arc::new(store.resource.parse(&entry.value)))
+                .map(|entry| Arc::new(store.resource.parse(&entry.value.text())))
         };
         named
             .find_map(|(_, named)| Some(named.live.clone().ok()??.object))
@@ -93,7 +93,9 @@ impl Watches {
     /// The Secrets among the children that exist.
     pub fn live_secrets(&self, parent: &Parent) -> impl Iterator<Item = Value> {
         let stores = self.stores.iter().filter(|store| store.resource.kind.is("", "Secret"));
-        stores.flat_map(|store| store.indexed(&parent.set.owner).into_iter().map(|it| store.resource.parse(&it.value)))
+        stores.flat_map(|store| {
+            store.indexed(&parent.set.owner).into_iter().map(|it| store.resource.parse(&it.value.text()))
+        })
     }
 
     /// Whether all that was read from the caches since `start` was fresh.

@@ -12,7 +12,7 @@ pub(super) async fn verify(git: &Git, reference: &str, commit: &str) -> Result<(
     let why = if has_signature(&git.run(&["cat-file", "commit", commit], b"").await?) {
         "is signed, but by none of the SSH keys in allowed_signers"
     } else {
-        "has no signature; sign it, or its tag, with an SSH key in allowed_signers"
+        "has no signature, nor a tag of this name that a key in allowed_signers has signed"
     };
     Err(Error::Unverified(format!("commit {} {why}", abbreviate(commit))))
 }

@@ -41,10 +41,14 @@ pub(super) struct Descriptor {
 }
 
 impl Descriptor {
-    /// The folder that `oras push FOLDER` has packed, under which the layer holds every file.
-    pub fn oras_folder(&self) -> Option<&str> {
-        let is_folder = self.annotations.get("io.deis.oras.content.unpack").is_some_and(|it| it == "true");
-        self.annotations.get("org.opencontainers.image.title").filter(|_| is_folder).map(String::as_str)
+    /// The path that `oras push` was given, if that made this layer.
+    pub fn oras_path(&self) -> Option<&str> {
+        self.annotations.get("org.opencontainers.image.title").map(String::as_str)
+    }
+
+    /// Whether that path was a folder. The layer then holds every file under it.
+    pub fn is_oras_folder(&self) -> bool {
+        self.annotations.get("io.deis.oras.content.unpack").is_some_and(|it| it == "true")
     }
 }
 

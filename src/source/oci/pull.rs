@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::artifact::Manifest;
+use super::artifact::{Descriptor, Manifest};
 use super::registry::{Address, Registry};
 use super::{as_semver, may_be_channel, tag_of, version_of};
 use crate::api::bundle::OciSource;
@@ -135,8 +135,14 @@ impl Pull<'_> {
         let manifest = Manifest::read(&self.registry.signed_manifest(digest).await?);
         let mut files = None;
         if let Some(layer) = manifest.layer() {
-            let (content, folder) = (self.registry.blob(&layer.digest).await?, layer.oras_folder().map(String::from));
-            files = Some(blocking(move || Ok(unpack(&content, folder.as_deref()))).await?);
+            // To read only the first of several folders would leave objects out unnoticed.
+            let is_whole = manifest.layers.len() == 1 || !manifest.layers.iter().any(Descriptor::is_oras_folder);
+            let (content, layer) = (self.registry.blob(&layer.digest).await?, layer.clone());
+            files = Some(if is_whole {
+                blocking(move || Ok(unpack(&content, &layer))).await?
+            } else {
+                Err(not_one_folder())
+            });
         }
         self.size += files.iter().flatten().flatten().map(|(_, content)| content.len() as u64).sum::<u64>();
         collect::within_limits(0, self.size)?;
@@ -163,11 +169,21 @@ impl Pull<'_> {
     }
 }
 
-fn unpack(layer: &[u8], folder: Option<&str>) -> Result<Files, Error> {
-    let mut files = archive::unpack(layer)?;
-    if let Some(folder) = folder {
-        files = archive::within_folder(files, &format!("{}/", collect::relative_path(folder)?));
-    }
+fn not_one_folder() -> Error {
+    Error::Invalid(
+        "the artifact is not one folder; put the package in one, and run `oras push REFERENCE FOLDER`".to_owned(),
+    )
+}
+
+fn unpack(content: &[u8], layer: &Descriptor) -> Result<Files, Error> {
+    let files = match layer.oras_path() {
+        Some(path) if layer.is_oras_folder() => {
+            archive::within_folder(archive::unpack(content)?, &format!("{}/", collect::relative_path(path)?))
+        }
+        Some(_) if !archive::is_gzip(content) => return Err(not_one_folder()),
+        Some(_) => archive::unpack_download(content)?,
+        None => archive::unpack(content)?,
+    };
     if files.is_empty() || files.keys().any(|path| path.starts_with("packages/")) {
         return Err(Error::Invalid("the artifact is not one package; publish it with `rollcall push`".to_owned()));
     }

@@ -24,28 +24,39 @@ const SIGN_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 /// The limit on an artifact's referrers, and on the signatures in each.
 const MAX_SIGNATURES: usize = 100;
 
-const ALGORITHMS: [&dyn SignatureVerificationAlgorithm; 5] = [
+const ALGORITHMS: [&dyn SignatureVerificationAlgorithm; 4] = [
     webpki::ring::ECDSA_P256_SHA256,
     webpki::ring::ECDSA_P384_SHA256,
     webpki::ring::ECDSA_P384_SHA384,
     webpki::ring::RSA_PKCS1_2048_8192_SHA256,
-    webpki::ring::ED25519,
 ];
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct PublicKey(SubjectPublicKeyInfoDer<'static>);
 
 impl PublicKey {
-    /// None unless the text holds public keys in PEM.
+    /// None unless the text holds public keys in PEM, each of a type that can be checked.
     pub(in crate::source) fn parse_all(pem: &str) -> Option<Vec<Self>> {
-        let keys = SubjectPublicKeyInfoDer::pem_slice_iter(pem.as_bytes()).map(|key| key.ok().map(Self));
+        let keys = SubjectPublicKeyInfoDer::pem_slice_iter(pem.as_bytes())
+            .map(|key| key.ok().map(Self).filter(Self::is_supported));
         keys.collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty())
     }
 
+    /// For another type of key, the error is about the algorithm.
+    fn is_supported(&self) -> bool {
+        self.check(b"", b"").any(|result| result == Err(webpki::Error::InvalidSignatureForPublicKey))
+    }
+
     fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
-        webpki::RawPublicKeyEntity::try_from(&self.0).is_ok_and(|key| {
-            ALGORITHMS.iter().any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
-        })
+        self.check(message, signature).any(|result| result.is_ok())
+    }
+
+    /// The result by each algorithm.
+    fn check(&self, message: &[u8], signature: &[u8]) -> impl Iterator<Item = Result<(), webpki::Error>> {
+        let by = move |algorithm| {
+            webpki::RawPublicKeyEntity::try_from(&self.0)?.verify_signature(algorithm, message, signature)
+        };
+        ALGORITHMS.into_iter().map(by)
     }
 }
 
