@@ -13,7 +13,7 @@
 {{- $_ = set $container "args" (concat $container.args .Values.extraArgs) }}
 {{- $_ = mergeOverwrite $container.resources .Values.resources }}
 {{- range $name, $value := .Values.env }}
-{{- $_ = set $container "env" (append ($container.env | default list) (dict "name" $name "value" (toString $value))) }}
+{{- $_ = set $container "env" (append ($container.env | default list) (dict "name" $name "value" (kindIs "string" $value | ternary $value (toJson $value)))) }}
 {{- end }}
 {{- range .Values.imagePullSecrets }}
 {{- $_ = set $pod "imagePullSecrets" (append ($pod.imagePullSecrets | default list) (dict "name" .)) }}

@@ -10,6 +10,8 @@ pub(crate) mod crd;
 pub(crate) mod history;
 #[cfg(feature = "controller")]
 pub(crate) mod leader_info;
+#[cfg(feature = "cli")]
+pub(crate) mod local;
 #[cfg(feature = "controller")]
 pub(crate) mod parent;
 #[cfg(feature = "controller")]

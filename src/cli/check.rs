@@ -150,8 +150,11 @@ async fn rights(cluster: &Cluster, deployment: &Value) -> anyhow::Result<Finding
     })
 }
 
-fn check_leader(Leader { lease, holder, info }: &Leader, report: &mut Report) -> std::io::Result<()> {
+fn check_leader(Leader { lease, holder, info, is_overdue }: &Leader, report: &mut Report) -> std::io::Result<()> {
     let leads = format!("{holder} holds Lease {lease}");
+    if *is_overdue {
+        return report.add("Leader", Ok(Problem(format!("{leads}, but has stopped renewing it, or a clock is wrong"))));
+    }
     let Some(info) = info else {
         return report.add("Leader", Ok(Warning(format!("{leads}, and is too old to give its version; upgrade it"))));
     };

@@ -1,47 +1,93 @@
 //! `--local`: runs the controller inside a command, for one parent and with the user's rights.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use anyhow::{Context, bail, ensure};
-use futures::channel::oneshot;
+use serde_json::Value;
+use tokio::sync::{Notify, oneshot};
 
 use super::installation::crds::{self, State};
 use super::installation::{access, leader};
+use super::show::span;
 use super::target::Target;
 use super::{Outcome, output};
 use crate::api::BUNDLE;
+use crate::api::local::LocalMark;
 use crate::cluster::{Cluster, Resource};
 use crate::controller::{Controller, Options};
 use crate::plan::OnlyParent;
 use crate::stored;
+
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub(super) struct Local {
     /// Do the controller's work in this command, with your own rights
     #[arg(long = "local", display_order = 103, conflicts_with = "no_wait")]
     pub is_on: bool,
-    /// Where the controller, or --local, stores renders
-    #[arg(long, value_name = "NAME", default_value = stored::DEFAULT_NAMESPACE, display_order = 103)]
+    /// Where the controller, or --local, stores renders [default: where --local last did, or else rollcall-system]
+    #[arg(long, value_name = "NAME", display_order = 103)]
+    state_namespace: Option<String>,
+}
+
+/// The parent that a command is about.
+pub(super) struct Subject {
+    pub only: OnlyParent,
     pub state_namespace: String,
+    /// Whether to reconcile it before the command begins. Until then, its stored status may be days old.
+    pub refreshes: bool,
 }
 
 impl Local {
-    /// Runs a command on a parent that exists.
+    /// `parent` is null if there is none yet.
+    pub fn state_namespace(&self, parent: &Value) -> String {
+        let earlier = || LocalMark::of(parent).map(|mark| mark.state_namespace);
+        self.state_namespace.clone().or_else(earlier).unwrap_or_else(|| stored::DEFAULT_NAMESPACE.to_owned())
+    }
+
+    /// Runs a command that ends in a verdict on a parent that exists.
     pub async fn with(
         &self,
         target: Target,
+        command: impl AsyncFnOnce(Target) -> anyhow::Result<Outcome>,
+    ) -> anyhow::Result<Outcome> {
+        self.with_target(target, true, command).await
+    }
+
+    /// Runs a command that stops or deletes the parent, so that nothing should be repaired first.
+    pub async fn without_refresh(
+        &self,
+        target: Target,
+        command: impl AsyncFnOnce(Target) -> anyhow::Result<Outcome>,
+    ) -> anyhow::Result<Outcome> {
+        self.with_target(target, false, command).await
+    }
+
+    async fn with_target(
+        &self,
+        mut target: Target,
+        refreshes: bool,
         command: impl AsyncFnOnce(Target) -> anyhow::Result<Outcome>,
     ) -> anyhow::Result<Outcome> {
         if !self.is_on {
             return command(target).await;
         }
         let only = OnlyParent { id: target.id(), bundle: target.parent().await?.spec.bundle };
-        self.beside(target.client.clone(), only, command(target)).await
+        let subject = Subject { only, state_namespace: self.state_namespace(&target.live), refreshes };
+        let client = target.client.clone();
+        let command = async {
+            target.refresh().await?;
+            command(target).await
+        };
+        self.beside(client, subject, command).await
     }
 
     /// Reconciles the parent for as long as the command runs, if --local is given and no controller does.
     pub async fn beside(
         &self,
         client: kube::Client,
-        only: OnlyParent,
+        Subject { only, state_namespace, refreshes }: Subject,
         command: impl Future<Output = anyhow::Result<Outcome>>,
     ) -> anyhow::Result<Outcome> {
         if !self.is_on {
@@ -56,12 +102,18 @@ impl Local {
         let live = cluster.read(&Resource::of_rollcall(BUNDLE), "", &only.bundle).await?.unwrap_or_default();
         ensure_no_stages(&only.bundle, !live["spec"]["rollout"].is_null())?;
         let watch_namespace = reach(&cluster, &only.id.namespace).await?;
-        let options =
-            Options { watch_namespace, state_namespace: Some(self.state_namespace.clone()), ..<_>::default() };
+        let options = Options { watch_namespace, state_namespace: Some(state_namespace), ..<_>::default() };
 
-        let (stop, stopped) = oneshot::channel::<()>();
-        let controller = Controller::new(client).with_options(options).only_for(only);
+        let ((stop, stopped), has_reported) = (oneshot::channel::<()>(), Arc::new(Notify::new()));
+        let late = format!("{} could not be reconciled within {}", only.id, span(REFRESH_TIMEOUT));
+        let controller = Controller::new(client).with_options(options).only_for(only, has_reported.clone());
         let mut controller = Box::pin(controller.run(async { _ = stopped.await }));
+        let command = async {
+            if refreshes {
+                tokio::time::timeout(REFRESH_TIMEOUT, has_reported.notified()).await.ok().context(late)?;
+            }
+            command.await
+        };
         let outcome = tokio::select! {
             outcome = Box::pin(command) => outcome,
             ended = &mut controller => return Err(ended.err().context("the reconcile ended too soon")?.into()),
@@ -69,7 +121,7 @@ impl Local {
         drop(stop);
         controller.await?;
         if matches!(outcome, Ok(Outcome::Failure)) {
-            output::note("Nothing reconciles it after this command. Run it again with --local to go on.");
+            output::note("Nothing reconciles it until the next command with --local.");
         }
         outcome
     }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::connection::Connection;
+use super::local::Local;
 use super::target::{CONTROLLER_TIMEOUT, ParentName, Target};
 use super::wait::NO_ANSWER;
 use super::{Outcome, output};
@@ -21,16 +22,22 @@ pub(super) struct Args {
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]
+    local: Local,
+    #[command(flatten)]
     connection: Connection,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
-    let mut target = args.parent.find(&args.connection).await?;
+    let target = args.parent.find(&args.connection).await?;
+    args.local.without_refresh(target, async |target| suspend(target, args.no_wait).await).await
+}
+
+async fn suspend(mut target: Target, no_wait: bool) -> anyhow::Result<Outcome> {
     target.ensure_staying()?;
     // With the mark of an interrupted install, the next one would resume it.
     target.configure(json!({"suspend": true}), json!({PAUSED: null})).await?;
     target.announce("is suspended")?;
-    if args.no_wait || target.until(CONTROLLER_TIMEOUT, Target::is_observed).await? {
+    if no_wait || target.until(CONTROLLER_TIMEOUT, Target::is_observed).await? {
         return Ok(Outcome::Success);
     }
     Ok(output::fail(NO_ANSWER))

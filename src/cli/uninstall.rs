@@ -65,7 +65,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let target = args.parent.find(&args.connection).await?;
     let (id, parent) = (target.id(), target.parent().await?);
     match apply::preview_uninstall(&target.cluster, &Discovery::new(target.cluster.clone()), &parent).await {
-        Ok(effects) => show_plan(&effects, &delete_hooks(&target, &parent, &args.local.state_namespace).await)?,
+        Ok(effects) => {
+            show_plan(&effects, &delete_hooks(&target, &parent, &args.local.state_namespace(&target.live)).await)?
+        }
         Err(error) if args.dry_run => return Err(error.into()),
         // Someone who may delete the parent need not be allowed to see its children.
         Err(error) => output::warn(&format!("what would go cannot be shown: {error}")),
@@ -79,7 +81,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     if !target.live.is_terminating() && !args.yes && !confirm(&id)? {
         return Ok(output::fail("nothing was deleted"));
     }
-    args.local.with(target, async |target| uninstall(&args, target, &parent.spec.bundle).await).await
+    args.local.without_refresh(target, async |target| uninstall(&args, target, &parent.spec.bundle).await).await
 }
 
 async fn uninstall(args: &Args, mut target: Target, bundle: &str) -> anyhow::Result<Outcome> {

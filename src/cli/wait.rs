@@ -91,7 +91,7 @@ pub(super) struct Waiting {
     timeout: Timeout,
     #[command(flatten)]
     healthy_for: HealthyFor,
-    /// Do not wait for the parent to be ready
+    /// Do not wait until it is ready
     #[arg(long, display_order = 101, conflicts_with = "healthy_for")]
     no_wait: bool,
 }

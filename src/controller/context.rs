@@ -17,6 +17,7 @@ use super::parents::{self, Parents};
 use super::queue::Queue;
 use crate::cluster::{Cluster, Discovery, PodWatches};
 use crate::health::Judge;
+use crate::manifest::ObjectId;
 use crate::plan::Shard;
 use crate::stored::Storage;
 use crate::tools::Tools;
@@ -25,6 +26,7 @@ use crate::tools::Tools;
 const CHILD_REQUESTS: usize = 16;
 /// Rendering only computes, and each thread that it is given keeps memory of its own.
 const RENDERS: usize = 3;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct Context {
     pub cluster: Cluster,
@@ -96,6 +98,13 @@ impl Context {
         self.parents.check_synced()
     }
 
+    /// Returns once the parent's stored status is what its last reconcile found, or there is no such parent.
+    pub async fn until_reported(&self, id: &ObjectId) {
+        while self.parents.get(id).is_some_and(|parent| self.queue.is_reconciling(&parent.value.member.key)) {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
     pub async fn until_caches_synced(&self) {
         let mut warn_at = Instant::now() + Duration::from_secs(2);
         while let Err(reason) = self.check_caches_synced() {
@@ -103,7 +112,7 @@ impl Context {
                 tracing::warn!("{reason}");
                 warn_at += Duration::from_secs(30);
             }
-            tokio::time::sleep(Duration::from_millis(20)).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::context::Context;
@@ -17,7 +17,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_NAMED_PARENTS: usize = 5;
 
-pub(super) async fn run(context: Arc<Context>, shutdown: impl Future<Output = ()>) {
+pub(super) async fn run(context: Arc<Context>, has_reported: &Notify, shutdown: impl Future<Output = ()>) {
     let supervisor = &context.cluster.supervisor;
     let _background = [
         supervisor.spawn("the bundle controller", bundle_controller::run(context.clone())),
@@ -36,7 +36,17 @@ pub(super) async fn run(context: Arc<Context>, shutdown: impl Future<Output = ()
     let workers = worker::start(&context, &stopped);
     tracing::info!("the controller is running");
 
-    shutdown.await;
+    let announce = async {
+        if let Some(parent) = &context.shard.only {
+            context.until_reported(&parent.id).await;
+            has_reported.notify_one();
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = announce => {}
+        () = shutdown => {}
+    }
     if let Some(parent) = &context.shard.only {
         let _ = timeout(SHUTDOWN_TIMEOUT, bundle_controller::settle(&context, parent)).await;
     }

@@ -26,6 +26,7 @@ mod worker;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use tokio::sync::Notify;
 
 use crate::api::leader_info::LEASE_NAME;
 use crate::cluster::Cluster;
@@ -44,12 +45,13 @@ pub struct Controller {
     options: Options,
     addon: Option<Addon>,
     only: Option<OnlyParent>,
+    has_reported: Arc<Notify>,
 }
 
 impl Controller {
     /// Serves AddonBundles, their releases and their own kinds.
     pub fn new(client: kube::Client) -> Self {
-        Self { client, options: Options::default(), addon: None, only: None }
+        Self { client, options: Options::default(), addon: None, only: None, has_reported: Arc::default() }
     }
 
     /// Serves one addon, through a kind that the caller defines. Rollcall's own CRDs are not needed.
@@ -63,15 +65,15 @@ impl Controller {
         Self { options, ..self }
     }
 
-    /// Leaves every other parent and bundle alone.
+    /// Leaves every other parent and bundle alone. Notifies once the parent's stored status is this controller's finding.
     #[cfg(feature = "cli")]
-    pub(crate) fn only_for(self, parent: OnlyParent) -> Self {
-        Self { only: Some(parent), ..self }
+    pub(crate) fn only_for(self, parent: OnlyParent, has_reported: Arc<Notify>) -> Self {
+        Self { only: Some(parent), has_reported, ..self }
     }
 
     /// Runs until `shutdown` completes, then lets the reconciles under way finish. Dropping the future stops at once.
     pub async fn run(self, shutdown: impl Future<Output = ()> + Send) -> Result<(), Error> {
-        let Self { client, options, addon, only } = self;
+        let Self { client, options, addon, only, has_reported } = self;
         let mut shard =
             Shard::new(options.watch_namespace.as_deref(), options.selector.as_deref()).map_err(Error::Options)?;
         shard.only = only;
@@ -92,7 +94,7 @@ impl Controller {
         let work = async {
             let context = Arc::new(Context::new(cluster.clone(), shard, &options, addon, metrics));
             probes.attach(&context);
-            manager::run(context, shutdown.clone()).await;
+            manager::run(context, &has_reported, shutdown.clone()).await;
         };
         let lead_and_work = async {
             let Some(duration) = options.lease else {

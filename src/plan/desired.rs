@@ -1,12 +1,10 @@
 //! A rendered object, made ready to apply.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::sync::Arc;
 
 use base64::prelude::*;
-use flate2::Compression;
-use flate2::bufread::{DeflateDecoder, DeflateEncoder};
+use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -14,7 +12,14 @@ use super::{ApplySet, PART_OF};
 use crate::manifest::policy::{DIGEST, OWNER, Policy};
 use crate::manifest::{Object, ObjectId};
 
-const MAX_PLAIN_BYTES: usize = 4096;
+/// What most manifests have in common. A small one has too few repeats of its own to be compressed without it.
+const USUAL_TEXT: &str = concat!(
+    r#"{"apiVersion":"apps/v1","kind":"Deployment","spec":{"replicas":1,"selector":{"matchLabels":{"app"#,
+    r#""template":{"metadata":{"labels":{"app.kubernetes.io/"spec":{"containers":[{"image":"ports":[{"#,
+    r#"{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"Role","rules":[{"apiGroups":[""],"resources":[""#,
+    r#""],"verbs":["get","list","watch"]}]}{"apiVersion":"v1","kind":"ServiceAccount"},"kind":"Secret""#,
+    r#"{"apiVersion":"v1","data":{""},"kind":"ConfigMap","metadata":{"annotations":{},"name":"","namespace":""#,
+);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Desired {
@@ -29,32 +34,18 @@ pub(crate) struct Desired {
     body: Body,
 }
 
-/// JSON text, which takes a tenth of the memory of a tree. A large one, such as a CRD, is compressed as well.
+/// Compressed JSON text, which takes a twentieth of the memory of a tree.
 #[derive(Clone, Debug)]
-enum Body {
-    Plain(Box<str>),
-    Compressed(Box<[u8]>),
-}
+struct Body(Box<[u8]>);
 
 impl Body {
     fn new(text: &str) -> Self {
-        let mut compressed = Vec::new();
-        let mut compress = || DeflateEncoder::new(text.as_bytes(), Compression::fast()).read_to_end(&mut compressed);
-        if text.len() > MAX_PLAIN_BYTES && compress().is_ok() {
-            Self::Compressed(compressed.as_slice().into())
-        } else {
-            Self::Plain(text.into())
-        }
+        Self(compress_prepend_size_with_dict(text.as_bytes(), USUAL_TEXT.as_bytes()).as_slice().into())
     }
 
     fn parse(&self) -> Value {
-        let parsed = match self {
-            Self::Plain(text) => serde_json::from_str(text),
-            Self::Compressed(bytes) => {
-                serde_json::from_str(&std::io::read_to_string(DeflateDecoder::new(&bytes[..])).unwrap_or_default())
-            }
-        };
-        parsed.unwrap_or_default()
+        let text = decompress_size_prepended_with_dict(&self.0, USUAL_TEXT.as_bytes()).unwrap_or_default();
+        serde_json::from_slice(&text).unwrap_or_default()
     }
 }
 
@@ -171,7 +162,7 @@ pub(super) mod tests {
     fn a_large_body_is_kept_compressed_and_comes_back_whole() {
         let value = "a caBundle ".repeat(10_000);
         let large = desired(&format!("{{apiVersion: v1, kind: ConfigMap, data: {{a: '{value}'}}}}"));
-        assert!(matches!(&large.body, Body::Compressed(bytes) if bytes.len() < value.len() / 10));
+        assert!(large.body.0.len() < value.len() / 10);
         assert!(large.mentions_ca_bundle && large.object()["data"]["a"] == value);
     }
 

@@ -49,10 +49,19 @@ fn a_whole_life_without_a_controller_and_then_one_takes_over_with_no_write() {
     scene.bundle(&[("a.yaml", &config_map("waiting", "1"))]);
     let waiting = scene.release(json!({}));
     let broken = "--local --set image=nginx:does-not-exist --timeout 15s";
-    assert_ends(&web(broken), 1, &["ImagePullBackOff", "Run it again with --local"]);
+    assert_ends(&web(broken), 1, &["ImagePullBackOff", "until the next command with --local"]);
     assert_ends(&rollcall(&scene, "rollback web --local", ""), 0, &["goes back to", "is ready"]);
     assert_ends(&web("--local --reset-values --set replicas=2"), 0, &["is ready"]);
     assert_eq!(scene.find("Deployment", "web")["status"]["availableReplicas"], 2);
+
+    // The stored status still says Ready.
+    scene.delete("Service", "web");
+    assert_ends(&rollcall(&scene, "status ar/web", ""), 1, &["no controller keeps", "does not exist"]);
+    assert_ends(&rollcall(&scene, "wait ar/web --timeout 0", ""), 1, &["no longer is"]);
+    assert_ends(&web("--local"), 0, &["unchanged", "is ready"]);
+    assert!(scene.get("Service", "web").is_some());
+    assert_ends(&rollcall(&scene, "suspend web --local", ""), 0, &["is suspended"]);
+    assert_ends(&rollcall(&scene, "resume web --local", ""), 0, &["is ready"]);
     assert_eq!(waiting.now()["status"], json!({"observedGeneration": -1}));
     assert_eq!(world.get(&format!("{API}/addonbundles/shop")).unwrap()["status"]["conditions"], json!(null));
     waiting.delete();
@@ -60,11 +69,19 @@ fn a_whole_life_without_a_controller_and_then_one_takes_over_with_no_write() {
 
     let plain = folder(&[("a.yaml", &config_map("plain", "1"))]);
     let plain = format!("install {} --name plain", plain.path().display());
-    Running::start(&scene, &format!("{plain} --api example.org/v1/Plain"), "").says("run this again\nwith --local");
+    Running::start(&scene, &format!("{plain} --api example.org/v1/Plain"), "").says("or use --local");
     assert_ends(&rollcall(&scene, &format!("{plain} --local"), ""), 0, &["Plain shop/plain is ready"]);
-    assert_ends(&rollcall(&scene, &format!("install {CHART} --name gone --local"), ""), 0, &["is ready"]);
+    assert_ends(
+        &rollcall(&scene, &format!("install {CHART} --name gone --local --state-namespace shop"), ""),
+        0,
+        &["is ready"],
+    );
     assert_ends(&rollcall(&scene, "uninstall gone --yes --local", ""), 0, &["is uninstalled"]);
-    assert_eq!(scene.get("Deployment", "gone"), None);
+    assert_eq!(
+        (scene.get("Deployment", "gone"), scene.list("Secret")),
+        (None, Vec::new()),
+        "its stored state goes too"
+    );
     let bundle = world.get(&format!("{API}/addonbundles/web")).unwrap();
     assert_eq!(condition(&bundle, "RolledOut")["status"], "True");
 

@@ -20,6 +20,13 @@ fn bootstrap_installs_upgrades_and_removes_and_check_follows() {
     let pod = || world.get(DEPLOYMENT).unwrap()["spec"]["template"]["spec"].take();
     assert_ends(&command("check"), 1, &["✓ Kubernetes: v1.34", "✗ CRDs: not installed", "✗ Leader: no controller"]);
     assert_ends(&command("bootstrap"), 2, &["--image"]);
+    world.kubectl(
+        "create clusterrolebinding rollcall-controller --clusterrole=rollcall-controller --serviceaccount=ops:rollcall",
+    );
+    for line in ["bootstrap --image r:1", "bootstrap --remove"] {
+        assert_ends(&command(line), 2, &["ClusterRoleBinding rollcall-controller is for another account"]);
+    }
+    world.kubectl("delete clusterrolebinding rollcall-controller");
 
     let settings = "--env HTTPS_PROXY=http://proxy:3128 --image-pull-secret login --replicas 1";
     assert_ends(
@@ -121,9 +128,10 @@ fn kustomize_the_chart_and_bootstrap_give_the_same_objects() {
     assert_eq!(printed(""), objects(&program("kubectl", "kustomize deploy").success()));
 
     let helm = |more: &str| program("helm", &format!("template rollcall deploy --include-crds{more}"));
-    let mut expected = printed(" --replicas 3 --env A=1 --env B=x --image-pull-secret login");
+    let mut expected = printed(" --replicas 3 --env A=10000000 --env B=x --image-pull-secret login");
     expected.retain(|object| object["kind"] != "Namespace");
-    let values = format!(" --set image={PLACEHOLDER},replicas=3,env.A=1,env.B=x,imagePullSecrets={{login}}");
+    let values =
+        format!(" --set image={PLACEHOLDER},replicas=3,env.B=x,imagePullSecrets={{login}} --set-json env.A=10000000");
     assert_eq!(objects(&helm(&format!("{values} -n rollcall-system")).success()), expected);
     assert!(!helm(&format!("{values} -n other")).success().contains("namespace: rollcall-system"));
     assert_ends(&helm(""), 1, &["set image to the controller's image"]);

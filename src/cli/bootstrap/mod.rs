@@ -25,7 +25,7 @@ use manifests::{Manifests, Settings};
 /// The controller runs in rollcall-system, with the rights of cluster-admin.
 /// The command waits until its pods are ready, and says why they are not.
 /// An upgrade keeps the replicas, variables, resources and pull secrets that
-/// no flag changes.
+/// no flag changes. It takes no other namespace from -n.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment, after_help = EXAMPLES)]
 pub(super) struct Args {
@@ -71,8 +71,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let cluster = Cluster::new(client.clone());
     let live = cluster.read(&installation::deployments(), NAMESPACE, DEPLOYMENT).await;
     let live = live.context("cannot read the controller's Deployment")?;
-    if let Some(why) = live.as_ref().and_then(|live| other_owner(live, &manifests.deployment)).filter(|_| !args.force) {
-        bail!("the controller in {NAMESPACE} {why}; change it the way that it was installed, or give --force");
+    if !args.force {
+        ensure_ours(&cluster, &manifests).await?;
     }
     if args.remove {
         let timeout = wait.map(|wait| wait.timeout).unwrap_or_default();
@@ -89,7 +89,19 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     Wait { controller_timeout: None, ..wait }.until_ready(observer).await
 }
 
-/// Why the live Deployment is not this command's to change, if it is not.
+/// The cluster-wide objects count too, since they may belong to a controller in another namespace.
+async fn ensure_ours(cluster: &Cluster, manifests: &Manifests) -> anyhow::Result<()> {
+    for ours in manifests.all().filter(|object| !object.is("", "Namespace")) {
+        let live = cluster.read(&resource_of(ours), ours.namespace(), ours.name()).await;
+        let live = live.with_context(|| format!("cannot read {}", ours.id()))?;
+        if let Some(why) = live.and_then(|live| other_owner(&live, ours)) {
+            bail!("{} {why}; change Rollcall the way that it was installed, or give --force", ours.id());
+        }
+    }
+    Ok(())
+}
+
+/// Why a live object is not this command's to change, if it is not.
 fn other_owner(live: &Value, ours: &Value) -> Option<String> {
     let marks = [
         ("Helm", live.annotation("meta.helm.sh/release-name")),
@@ -99,6 +111,9 @@ fn other_owner(live: &Value, ours: &Value) -> Option<String> {
     ];
     if let Some((owner, _)) = marks.iter().find(|(_, mark)| mark.is_some()) {
         return Some(format!("is managed by {owner}"));
+    }
+    if live["subjects"] != ours["subjects"] {
+        return Some("is for another account".to_owned());
     }
     // Dropping --watch-namespace, for one, would hand the controller the whole cluster.
     let [live, ours] = [live, ours].map(|deployment| installation::container(deployment)["args"].items());

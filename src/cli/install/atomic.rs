@@ -74,7 +74,8 @@ impl WayBack {
         let wait = Wait { started: Instant::now(), healthy_for: <_>::default(), ..*wait };
         let result = match wait.until_ready(target.observer()).await? {
             Outcome::Success => format!(
-                "{entry} runs again, until the next install. That keeps this one's values, so set any bad one back"
+                "{entry} runs again, until the next install. The spec keeps the values that failed, so give that install \
+                 good ones, or --reset-values"
             ),
             Outcome::Failure => format!("going back to {entry} has not made it ready either"),
         };

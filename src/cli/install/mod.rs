@@ -6,6 +6,7 @@ mod write;
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::local::{self, Local};
@@ -15,6 +16,7 @@ use super::show::count;
 use super::wait::{Wait, Waiting};
 use super::{Outcome, output};
 use crate::api::bundle::Source;
+use crate::api::local::LocalMark;
 use crate::api::parent::ParentSpec;
 use crate::manifest::policy::OWNER;
 use crate::manifest::{Object, ObjectId, decode};
@@ -65,7 +67,7 @@ pub(super) async fn run(mut args: Args) -> anyhow::Result<Outcome> {
         args.flags.make_atomic()?;
     }
     args.flags.installs_crds = args.local.is_on;
-    let proposal = args.flags.propose(Some(&args.path)).await?;
+    let mut proposal = args.flags.propose(Some(&args.path)).await?;
     proposal.check_rights()?;
     let notes = check_render(&proposal).await?;
     if !args.force {
@@ -76,8 +78,16 @@ pub(super) async fn run(mut args: Args) -> anyhow::Result<Outcome> {
     if args.local.is_on && proposal.bundle.live.is_none() {
         local::ensure_no_stages(&bundle, proposal.bundle_spec.rollout.is_some())?;
     }
-    let (client, only) = (proposal.client.clone(), OnlyParent { id: proposal.parent.wanted.id(), bundle });
-    args.local.beside(client, only, install(proposal, wait, args.atomic, &notes)).await
+    let state_namespace = args.local.state_namespace(proposal.parent.live.as_ref().unwrap_or(&Value::Null));
+    if args.local.is_on {
+        LocalMark::set(&mut proposal.parent.wanted, &state_namespace);
+    }
+    // A new spec makes the stored status out of date for all to see. Otherwise only a reconcile does.
+    let refreshes =
+        args.atomic || proposal.parent.live.as_ref().is_some_and(|live| live["spec"] == proposal.parent.wanted["spec"]);
+    let subject =
+        local::Subject { only: OnlyParent { id: proposal.parent.wanted.id(), bundle }, state_namespace, refreshes };
+    args.local.beside(proposal.client.clone(), subject, install(proposal, wait, args.atomic, &notes)).await
 }
 
 async fn install(mut proposal: Proposal, wait: Option<Wait>, is_atomic: bool, notes: &str) -> anyhow::Result<Outcome> {

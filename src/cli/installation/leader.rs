@@ -17,14 +17,16 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
 /// A controller that is not busy reports well within this.
 const USUAL_ANSWER: Duration = Duration::from_secs(1);
 
-/// Whether this command has already found out if a controller runs.
-static IS_SETTLED: AtomicBool = AtomicBool::new(false);
+static IS_ASSUMED_PRESENT: AtomicBool = AtomicBool::new(false);
+static HAS_ADVISED: AtomicBool = AtomicBool::new(false);
 
 pub(in crate::cli) struct Leader {
     /// The Lease's namespace and name.
     pub lease: String,
     pub holder: String,
     pub info: Option<LeaderInfo>,
+    /// By this machine's clock, the Lease has expired.
+    pub is_overdue: bool,
 }
 
 /// The leader of each shard. For a user who may not list every Lease, only those in the controller's usual namespace.
@@ -47,7 +49,9 @@ fn leader_of(lease: &Value, now: Timestamp) -> Option<Leader> {
     let (spec, is_ours) = (&lease["spec"], shard.is_empty() || shard.strip_prefix('-').is_some_and(is_hash));
     let holder = spec["holderIdentity"].as_str().filter(|holder| is_ours && !holder.is_empty())?;
     let age = now.duration_since(spec["renewTime"].as_str()?.parse().ok()?);
-    (age - CLOCK_SKEW <= SignedDuration::from_secs(spec["leaseDurationSeconds"].as_i64()?)).then(|| Leader {
+    let duration = SignedDuration::from_secs(spec["leaseDurationSeconds"].as_i64()?);
+    (age - CLOCK_SKEW <= duration).then(|| Leader {
+        is_overdue: age > duration,
         lease: format!("{}/{}", lease.namespace(), lease.name()),
         holder: holder.to_owned(),
         info: lease.annotation(LEADER_ANNOTATION).and_then(|text| LeaderInfo::parse(text, holder)),
@@ -56,17 +60,22 @@ fn leader_of(lease: &Value, now: Timestamp) -> Option<Leader> {
 
 /// For a command that knows that a controller runs, such as its own.
 pub(in crate::cli) fn assume_present() {
-    IS_SETTLED.store(true, Ordering::Relaxed);
+    IS_ASSUMED_PRESENT.store(true, Ordering::Relaxed);
+}
+
+/// None if the Leases cannot be read.
+pub(in crate::cli) async fn is_absent(cluster: &Cluster) -> Option<bool> {
+    Some(!IS_ASSUMED_PRESENT.load(Ordering::Relaxed) && find(cluster).await.ok()?.is_empty())
 }
 
 /// Call this while no controller has reported. It gives advice at most once, and costs a prompt controller no request.
 pub(in crate::cli) async fn advice_if_absent(cluster: &Cluster, waiting_since: Instant) -> Option<&'static str> {
-    if waiting_since.elapsed() < USUAL_ANSWER || IS_SETTLED.swap(true, Ordering::Relaxed) {
+    if waiting_since.elapsed() < USUAL_ANSWER || HAS_ADVISED.swap(true, Ordering::Relaxed) {
         return None;
     }
-    find(cluster).await.ok()?.is_empty().then_some(
-        "No controller has answered, and none holds a Lease. Install one with `rollcall bootstrap`, or run this again\n\
-         with --local. The wait goes on, in case one runs without --leader-elect.",
+    is_absent(cluster).await?.then_some(
+        "No controller has answered, and none holds a Lease. Install one with `rollcall bootstrap`, or use --local.\n\
+         The wait goes on, in case one runs without --leader-elect.",
     )
 }
 

@@ -31,6 +31,7 @@ pub(super) use revision::Revision;
 pub(super) use subject::{Selection, Subject};
 use tree_builder::TreeBuilder;
 
+use super::installation::leader;
 use crate::cluster::{Cluster, PodWatch, PodWatches};
 use crate::health::Health;
 use crate::manifest::{Object, ObjectId};
@@ -71,6 +72,8 @@ pub(super) struct Observer {
     pod_watches: HashMap<ObjectId, PodWatch>,
     changed: Arc<Notify>,
     following: bool,
+    /// Whether no controller runs. It is asked only for a parent that was installed with --local.
+    is_unattended: Option<bool>,
     /// How long the last read of the caches took. Changes are gathered for a multiple of that.
     read_time: Duration,
     /// Each warning, and whether it has been returned already.
@@ -87,6 +90,7 @@ impl Observer {
             catalog_fetched: None,
             pod_watches: HashMap::new(),
             following: false,
+            is_unattended: None,
             read_time: Duration::ZERO,
             warnings: HashMap::new(),
             client,
@@ -161,9 +165,12 @@ impl Observer {
         loop {
             let mut builder =
                 TreeBuilder::new(&snapshots, &self.catalog, self.detail, self.revision.as_ref(), Timestamp::now());
+            builder.is_unattended = self.is_unattended == Some(true);
             let nodes: Vec<Node> = roots.iter().map(|address| builder.root(address)).collect();
-            let TreeBuilder { unread, met_unknown_kind, warnings, .. } = builder;
-            if met_unknown_kind
+            let TreeBuilder { unread, met_unknown_kind, met_local_parent, warnings, .. } = builder;
+            if met_local_parent && self.is_unattended.is_none() {
+                self.is_unattended = Some(leader::is_absent(&self.cluster()).await.unwrap_or(true));
+            } else if met_unknown_kind
                 && !refreshed
                 && (fresh || self.catalog_fetched.is_none_or(|at| at.elapsed() > POLL_INTERVAL))
             {

@@ -14,6 +14,7 @@ use super::parent::{Bundle, parent_health};
 use super::{Address, Catalog, Detail, Node, Revision};
 use crate::api::bundle::BundleStatus;
 use crate::api::crd::BUNDLE_ANNOTATION;
+use crate::api::local::LocalMark;
 use crate::api::parent::ParentSpec;
 use crate::api::{self, ChildStatus, Status};
 use crate::health::cause::is_explainable;
@@ -22,7 +23,7 @@ use crate::manifest::kinds::{CRD_GROUP, CRD_KIND};
 use crate::manifest::policy::OWNER;
 use crate::manifest::{Object, ObjectId, decode};
 use crate::plan::PART_OF;
-use crate::status::Reason;
+use crate::status::{Child, Reason};
 
 const MAX_DEPTH: usize = 8;
 
@@ -37,6 +38,10 @@ pub(super) struct TreeBuilder<'a> {
     expanded: HashSet<ObjectId>,
     pub unread: BTreeSet<Address>,
     pub met_unknown_kind: bool,
+    /// Whether it met a parent that was installed with --local.
+    pub met_local_parent: bool,
+    /// Whether such parents have no controller, so that their status is only as recent as the last command.
+    pub is_unattended: bool,
     pub warnings: BTreeSet<String>,
 }
 
@@ -48,8 +53,20 @@ impl<'a> TreeBuilder<'a> {
         revision: Option<&'a Revision>,
         now: Timestamp,
     ) -> Self {
-        let (expanded, unread, warnings) = Default::default();
-        Self { snapshots, catalog, detail, revision, now, expanded, unread, met_unknown_kind: false, warnings }
+        let (expanded, unread, warnings, met_unknown_kind, met_local_parent, is_unattended) = Default::default();
+        Self {
+            snapshots,
+            catalog,
+            detail,
+            revision,
+            now,
+            expanded,
+            unread,
+            met_unknown_kind,
+            met_local_parent,
+            is_unattended,
+            warnings,
+        }
     }
 
     pub fn root(&mut self, address: &Address) -> Node {
@@ -64,6 +81,10 @@ impl<'a> TreeBuilder<'a> {
     }
 
     fn node(&mut self, address: &Address, depth: usize) -> Node {
+        self.node_judged_by(&Judge::default(), address, depth)
+    }
+
+    fn node_judged_by(&mut self, judge: &Judge, address: &Address, depth: usize) -> Node {
         let Some(snapshot) = self.read(address) else { return Node::new(address, Health::Unknown, "", "") };
         let mut node = match &snapshot.presence {
             Presence::Absent => Node::new(address, Health::NotFound, "NotFound", "does not exist"),
@@ -79,13 +100,12 @@ impl<'a> TreeBuilder<'a> {
             }
             Presence::Found(object, _) if self.is_parent(&address.id) => self.parent(address, snapshot, object, depth),
             Presence::Found(object, facts) => {
-                let judge = Judge::default();
                 let verdict = judge.judge_with_crd(object, &facts.context(self.now), facts.crd.as_deref());
                 let node = Node {
                     since: created(object),
                     to_explain: (!verdict.stale && needs_cause(&address.id, verdict.health)).then(|| object.clone()),
                     to_check: (depth == 0 && judge.reads_pods(object)).then(|| object.clone()),
-                    explanation: (depth == 0).then(|| self.explanation(address, &judge)).flatten(),
+                    explanation: (depth == 0).then(|| self.explanation(address, judge)).flatten(),
                     ..Node::new(address, verdict.health, &verdict.reason, &verdict.message)
                 };
                 match self.revision.filter(|_| depth == 0) {
@@ -119,9 +139,7 @@ impl<'a> TreeBuilder<'a> {
 
     /// Explains a parent's children with its package's rules, which its bundle's status has.
     fn explain_children(&mut self, parent: &mut Node, revision: &str, bundle: &Bundle<'_>) {
-        let offers: Option<BundleStatus> =
-            if let Bundle::Found(bundle) = bundle { decode(&bundle["status"]).ok() } else { None };
-        let judge = offers.and_then(|offers| offers.judge(revision)).unwrap_or_else(|| {
+        let judge = package_judge(bundle, revision).unwrap_or_else(|| {
             let id = parent.id();
             self.warnings
                 .insert(format!("the health rules of {id} are not known, so its children are explained without"));
@@ -130,6 +148,27 @@ impl<'a> TreeBuilder<'a> {
         for child in parent.children.iter_mut().filter(|child| child.parent.is_none()) {
             let address = Address::new(&child.api_version, &child.kind, &child.namespace, &child.name);
             child.explanation = self.explanation(&address, &judge);
+        }
+    }
+
+    /// Judges the children that the stored status calls Current, and withdraws the parent's Ready if one no longer is.
+    fn recheck_children(&mut self, parent: &mut Node, judge: &Judge, depth: usize) {
+        let id = parent.id();
+        self.warnings.insert(format!(
+            "no controller keeps {id} up to date, so its children's health is read now, but not their drift"
+        ));
+        let is_claimed =
+            |child: &&mut Node| child.is_current() && child.parent.is_none() && child.reason != Child::SHARED;
+        for child in parent.children.iter_mut().filter(is_claimed) {
+            let address = Address::new(&child.api_version, &child.kind, &child.namespace, &child.name);
+            let live = self.node_judged_by(judge, &address, depth + 1);
+            if !live.is_current() && !live.forbidden {
+                *child = live;
+                if parent.health == Health::Current {
+                    (parent.health, parent.reason) = (Health::InProgress, "StatusOutdated".to_owned());
+                    parent.message = "it was Ready when the last command ended, and no longer is".to_owned();
+                }
+            }
         }
     }
 
@@ -154,6 +193,11 @@ impl<'a> TreeBuilder<'a> {
         self.expanded.insert(address.id.clone());
         if matches!(self.detail, Detail::Tree | Detail::Explanation) || !verdict.outdated {
             node.children = status.children.iter().map(|child| self.child(child, depth + 1)).collect();
+        }
+        let is_local = LocalMark::of(object).is_some();
+        self.met_local_parent |= is_local;
+        if is_local && self.is_unattended {
+            self.recheck_children(&mut node, &package_judge(&bundle, &status.revision).unwrap_or_default(), depth);
         }
         if self.detail == Detail::Explanation && !node.children.is_empty() {
             self.explain_children(&mut node, &status.revision, &bundle);
@@ -256,4 +300,10 @@ fn needs_cause(id: &ObjectId, health: Health) -> bool {
 
 fn created(object: &Value) -> Option<Timestamp> {
     object.meta("creationTimestamp").parse().ok()
+}
+
+/// A package's health rules, which its bundle's status has.
+fn package_judge(bundle: &Bundle<'_>, revision: &str) -> Option<Judge> {
+    let Bundle::Found(bundle) = bundle else { return None };
+    decode::<BundleStatus>(&bundle["status"]).ok()?.judge(revision)
 }

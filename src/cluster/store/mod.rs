@@ -1,6 +1,6 @@
 //! A cache that a watch keeps current, and that never falls behind our own writes.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -228,7 +228,8 @@ type Change<T> = (Option<Arc<Entry<T>>>, Option<Arc<Entry<T>>>);
 
 struct Contents<T> {
     entries: HashMap<Arc<str>, Arc<Entry<T>>>,
-    by_index: HashMap<Arc<str>, BTreeSet<Arc<str>>>,
+    /// The keys are in order. Most indexes have one or two, for which a set would take ten times the memory.
+    by_index: HashMap<Arc<str>, Vec<Arc<str>>>,
     /// The last version of each object that we removed, until the watch shows that. A watch that lags would revive it.
     removed: HashMap<String, u64>,
     /// The watch has delivered everything up to this version.
@@ -311,18 +312,24 @@ impl<T> Contents<T> {
     }
 
     fn replace(&mut self, key: &str, entry: Option<Entry<T>>) -> Change<T> {
-        let before = self.entries.remove(key);
-        if let Some(before) = &before
+        let (key, before) =
+            self.entries.remove_entry(key).map_or_else(|| (key.into(), None), |(key, it)| (key, Some(it)));
+        if let Some(before) = before.as_ref().filter(|before| entry.as_ref().is_none_or(|it| it.index != before.index))
             && let Some(keys) = self.by_index.get_mut(&before.index)
-            && keys.remove(key)
-            && keys.is_empty()
+            && let Ok(at) = keys.binary_search(&key)
         {
-            self.by_index.remove(&before.index);
+            keys.remove(at);
+            if keys.is_empty() {
+                self.by_index.remove(&before.index);
+            }
         }
         let after = entry.map(|mut entry| {
-            let (key, indexed) = (Arc::<str>::from(key), self.by_index.entry(entry.index));
+            let indexed = self.by_index.entry(entry.index);
             entry.index = indexed.key().clone();
-            indexed.or_default().insert(key.clone());
+            let keys = indexed.or_insert_with(|| Vec::with_capacity(1));
+            if let Err(at) = keys.binary_search(&key) {
+                keys.insert(at, key.clone());
+            }
             self.entries.entry(key).or_insert(Arc::new(entry)).clone()
         });
         (before, after)

@@ -22,7 +22,6 @@ use crate::plan::OnlyParent;
 use scope::BundleScope;
 
 const CRD_LISTING_TIMEOUT: Duration = Duration::from_secs(60);
-const SETTLE_POLL: Duration = Duration::from_millis(10);
 
 /// Keeps a task for each bundle, and a watch for each kind of parent. Returns at once in an embedding operator.
 pub(super) async fn run(context: Arc<Context>) {
@@ -64,9 +63,7 @@ pub(super) async fn run(context: Arc<Context>) {
 /// Returns once the parent is at rest, and its bundle's status says so. A later controller then has nothing to write.
 pub(super) async fn settle(context: &Context, OnlyParent { id, bundle }: &OnlyParent) {
     let Packages::Bundles(bundles) = &context.packages else { return };
-    while context.parents.get(id).is_some_and(|parent| context.queue.is_pending(&parent.value.member.key)) {
-        tokio::time::sleep(SETTLE_POLL).await;
-    }
+    context.until_reported(id).await;
     let Some(source) = bundles.source(bundle) else { return };
     let (asked_at, mut current) = (Instant::now(), source.status_current_at.subscribe());
     bundles.changed.send_replace(());

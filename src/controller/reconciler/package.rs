@@ -128,14 +128,19 @@ impl PackageResolver {
                 .source(name)
                 .and_then(|source| source.latest())
                 .is_some_and(|it| it.is_for(&bundle.value) && it.loaded.is_some());
-        let staged = bundle.value.rollout().and_then(|rollout| match rollout.revision_for(member)? {
-            revision if is_trusted || rollout.takes_back(member) => Some(revision),
-            _ => Some(parent.status.attempted_revision()).filter(|own| !own.is_empty()),
-        });
-        let resolution = match staged {
-            Some(revision) => self.resolve_in_rollout(bundles, &bundle, spec, revision, parent)?,
-            None => self.resolve_in_source(bundles, &bundle.value, spec, parent, requeue)?,
-        };
+        let (rollout, own) = (bundle.value.rollout(), parent.status.attempted_revision());
+        let resolution =
+            match rollout.and_then(|rollout| Some((rollout.revision_for(member)?, rollout.takes_back(member)))) {
+                Some((revision, takes_back)) if is_trusted || takes_back || revision == own => {
+                    self.resolve_in_rollout(bundles, &bundle, spec, revision, parent)?
+                }
+                Some(_) if !own.is_empty() => match self.resolve_in_rollout(bundles, &bundle, spec, own, parent)? {
+                    // Its status must not tell the rollout that it has taken the change.
+                    Resolution::Package(package) => Resolution::Package(ResolvedPackage { staged_by: None, ..package }),
+                    other => other,
+                },
+                _ => self.resolve_in_source(bundles, &bundle.value, spec, parent, requeue)?,
+            };
         Ok(check_chart_values(resolution, parent))
     }
 
