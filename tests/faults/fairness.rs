@@ -35,9 +35,9 @@ fn break_pod(scene: &Scene<'_>) {
 
 #[test]
 fn applies_that_hang_delay_no_other_install_or_status() {
-    let rig = Rig::new("hanging");
-    let other = Scene::within(rig.scene.world, "hanging-not");
-    let hanging = rig.inject("PATCH", &["/namespaces/hanging/configmaps/"], HANG, usize::MAX);
+    let rig = Rig::new("crowd-hangs");
+    let other = Scene::within(rig.scene.world, "crowd-hangs-not");
+    let hanging = rig.inject("PATCH", &["/namespaces/crowd-hangs/configmaps/"], HANG, usize::MAX);
     let slow = crowd(&rig.scene, 4);
     hanging.until(slow.len());
 
