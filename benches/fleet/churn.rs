@@ -31,7 +31,7 @@ pub async fn measure(minutes: u64) -> Result<()> {
         let began = start.elapsed();
         round(&cluster, &mut roster, samples.len()).await?;
         let stored = cluster.get(STATE).await?["items"].as_array().map_or(0, Vec::len);
-        samples.push((began, [controller.resident_mib()?, cluster.open_watches().await?, stored as f64]));
+        samples.push((began, [controller.anonymous_mib()?, cluster.open_watches().await?, stored as f64]));
         most_kinds = most_kinds.max(watched_kinds(&controller).await?);
         pace.tick().await;
     }
@@ -52,15 +52,15 @@ pub async fn measure(minutes: u64) -> Result<()> {
     });
     table::print(
         "Means after a round",
-        "Sixth of the run | RSS, MiB | Watches of all clients | Secrets of stored state",
+        "Sixth of the run | Anonymous memory, MiB | Watches of all clients | Secrets of stored state",
         rows,
     );
     let mean = |part, parts| mean(part, parts, 0);
     let rows = [
         row!["Bundles created, upgraded and deleted", samples.len(), ""],
         row!["Their parents, of which one in each bundle broke", samples.len() * PARENTS_PER_ROUND, ""],
-        row!["Mean RSS in the second third, MiB", figure(mean(1, 3)), ""],
-        row!["Mean RSS in the last third, MiB", figure(mean(2, 3)), ""],
+        row!["Mean anonymous memory in the second third, MiB", figure(mean(1, 3)), ""],
+        row!["Mean anonymous memory in the last third, MiB", figure(mean(2, 3)), ""],
         row!["Growth, %", figure(100.0 * (mean(2, 3) / mean(1, 3) - 1.0)), "flat"],
         row!["Most kinds watched after a round", most_kinds, ""],
         row!["Kinds watched at the end", watched_kinds(&controller).await?, "0"],

@@ -104,6 +104,11 @@ impl Controller {
         self.memory("VmRSS:")
     }
 
+    /// Without the program's own pages, which the kernel may drop, and so hide a leak.
+    pub fn anonymous_mib(&self) -> Result<f64> {
+        self.memory("RssAnon:")
+    }
+
     fn memory(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.pid))?;
         let kib = status.lines().find_map(|line| line.strip_prefix(field)).context("the controller has ended")?;
