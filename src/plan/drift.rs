@@ -74,6 +74,9 @@ pub(super) fn find(desired: &Value, live: &Value) -> Option<Drift> {
 
 impl<'a> Search<'a> {
     fn compare(&mut self, desired: &'a Value, live: &Value, owned: Fields<'_>) {
+        if self.has_lost_empty_text(desired, live, owned) || (!owned.is_leaf() && self.is_reordered(desired, live)) {
+            return self.differs(live);
+        }
         match desired {
             Value::Null => {}
             // An entry that has lost every field of a map looks like one that owns the map whole.
@@ -100,6 +103,25 @@ impl<'a> Search<'a> {
             _ if owned.exists() || (is_empty(desired) && is_empty(live)) => {}
             _ => self.differs(live),
         }
+    }
+
+    /// The API server leaves an empty field out, but never a key of these maps.
+    fn has_lost_empty_text(&self, desired: &Value, live: &Value, owned: Fields<'_>) -> bool {
+        let is_lost =
+            |(key, value): (&String, &Value)| value == "" && live.get(key).is_none() && !owned.field(key).exists();
+        matches!(
+            self.path[..],
+            [Segment::Field("data" | "binaryData")]
+                | [.., Segment::Field("metadata"), Segment::Field("labels" | "annotations")]
+                | [.., Segment::Field("nodeSelector")]
+        ) && desired.as_object().is_some_and(|map| map.iter().any(is_lost))
+    }
+
+    /// Order has no owner, and yet a variable can refer only to earlier ones, and init containers run in turn.
+    fn is_reordered(&self, desired: &Value, live: &Value) -> bool {
+        let position = |item: &Value| live.items().iter().position(|other| other["name"] == item["name"]);
+        matches!(self.path[..], [.., Segment::Field("env" | "initContainers")])
+            && !desired.items().iter().filter_map(position).is_sorted()
     }
 
     fn differs(&mut self, live: &Value) {
@@ -161,6 +183,8 @@ mod tests {
     #[test]
     fn ownership_tells_a_rewrite_from_an_edit() {
         const PORT: &str = r#"{'f:p': {'k:{"port":80,"protocol":"TCP"}': {.: {}, 'f:port': {}}}}"#;
+        const ENV: &str =
+            r#"{'f:env': {'k:{"name":"a"}': {.: {}, 'f:name': {}}, 'k:{"name":"b"}': {.: {}, 'f:name': {}}}}"#;
         for (desired, live, ours, theirs, expected) in [
             ("{cpu: 0.5}", "{cpu: 500m, extra: 1}", "{'f:cpu': {}}", "{'f:extra': {}}", None),
             ("{a: 1, b: 1}", "{a: 1, b: 2}", "{'f:a': {}}", "{'f:b': {}}", Some("/spec/b kubectl")),
@@ -172,6 +196,12 @@ mod tests {
             ("{m: {k: 1}}", "{m: {k: 2}}", "{'f:m': {}}", "{'f:m': {'f:k': {}}}", Some("/spec/m/k kubectl")),
             ("{p: [{port: 80}]}", "{p: [{port: 9}, {port: 80, protocol: TCP}]}", PORT, "null", None),
             ("{p: [{port: 80}, {port: 81}]}", "{p: [{port: 80}]}", PORT, "null", Some("/spec/p/1/port ")),
+            ("{a: '', m: {k: ''}}", "{}", "null", "null", None),
+            ("{nodeSelector: {k: ''}}", "{}", "null", "null", Some("/spec/nodeSelector ")),
+            ("{metadata: {labels: {k: ''}}}", "{metadata: {}}", "null", "null", Some("/spec/metadata/labels ")),
+            ("{metadata: {labels: {k: ''}}}", "{metadata: {labels: {k: ''}}}", "null", "null", None),
+            ("{env: [{name: a}, {name: b}]}", "{env: [{name: a}, {name: x}, {name: b}]}", ENV, "null", None),
+            ("{env: [{name: a}, {name: b}]}", "{env: [{name: b}, {name: a}]}", ENV, "null", Some("/spec/env ")),
         ] {
             assert_eq!(drift(desired, live, ours, theirs).as_deref(), expected, "{desired} against {live}");
         }

@@ -45,22 +45,29 @@ fn edits_are_repaired_and_additions_stay() {
 fn drift_is_seen_in_every_shape_of_field() {
     let scene = Scene::new("drift-shapes");
     scene.world.apply(&open_crd("Thing", "drift.example.com", false));
-    let container = "          env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+    let container =
+        "          env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}, {name: B, value: $(NODE)}]
           ports: [{name: http, containerPort: 80}]
           resources: {requests: {cpu: 0.5}}\n";
     let template = deployment("web", "0", "nginx")
         + container
         + &service("web")
         + &service("witness")
-        + &object("v1", "Secret", "s", "stringData: {k: x}")
+        + &object("v1", "Secret", "s", "stringData: {k: x, empty: ''}")
+        + &object("v1", "ConfigMap", "c", "data: {empty: ''}")
         + &object("drift.example.com/v1", "Thing", "t", "spec: {deep: {list: [1, 2], flag: false}}");
     let parent = scene.installed(&template, json!({}));
     scene.witness("Service", "witness");
-    assert_eq!(scene.writes_to("web"), 2);
+    assert_eq!(["web", "s", "c"].map(|name| scene.writes_to(name)), [2, 1, 1]);
 
     let replace = |path: &str| format!(r#"--type=json -p [{{"op":"replace","path":"{path}","value":81}}]"#);
     let port = replace("/spec/template/spec/containers/0/ports/0/containerPort");
+    let env = "/spec/template/spec/containers/0/env";
+    let reorder = format!(r#"--type=json -p [{{"op":"move","from":"{env}/1","path":"{env}/0"}}]"#);
     for (kind, name, edit) in [
+        ("Deployment", "web", format!("patch deployment web {reorder}")),
+        ("ConfigMap", "c", r#"patch configmap c -p {"data":{"empty":null}}"#.to_owned()),
+        ("Secret", "s", r#"patch secret s -p {"data":{"empty":null}}"#.to_owned()),
         ("Deployment", "web", "scale deployment web --replicas=1".to_owned()),
         ("Deployment", "web", "set image deployment/web main=other".to_owned()),
         ("Deployment", "web", "set env deployment/web NODE=fixed".to_owned()),
