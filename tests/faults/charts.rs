@@ -64,6 +64,7 @@ impl<'a> Charts<'a> {
 
     /// Starts the next step of each cycle whose present one has ended.
     pub fn advance(&mut self) {
+        self.abort_if_canary_is_exempt();
         if self.has_rollout_ended() {
             self.steps[0] += 1;
             self.change_bundle();
@@ -87,6 +88,16 @@ impl<'a> Charts<'a> {
             "staged",
             json!({"source": source, "rollout": rollout, "tenants": {"namespaces": ["charts"]}}),
         );
+    }
+
+    /// A fault may cost the canary its Ready just before a bad change. Its failure then does not count, and the rollout
+    /// waits for a person.
+    fn abort_if_canary_is_exempt(&self) {
+        let (step, status) = (self.steps[0], self.parent("canary")["status"].take());
+        if step % 2 == 1 && status["version"] == format!("{step}.0.0") && status["rollout"]["wasReady"] == false {
+            let abort = json!({"metadata": {"annotations": {"rollcall.dev/abort": step.to_string()}}});
+            self.scene.world.request("PATCH", &format!("{API}/addonbundles/staged"), &abort).unwrap();
+        }
     }
 
     fn has_rollout_ended(&self) -> bool {
@@ -117,7 +128,10 @@ impl<'a> Charts<'a> {
             ("RolledBack", step.saturating_sub(1)),
             ("Normal", step.saturating_sub(3)),
         ][step % 4];
+        // Ready does not wait for a render to be stored, and only one that is can be gone back to.
+        let is_stored = step % 4 >= 2 || parent["status"]["history"][0]["stored"] == true;
         says(&parent, "Ready", reason)
+            && is_stored
             && self.scene.get("Deployment", SOLO).is_some_and(|web| image(&web) == format!("nginx:v{tag}"))
     }
 
@@ -130,7 +144,10 @@ impl<'a> Charts<'a> {
                 (0..2).any(|cycle| self.steps[cycle] > before[cycle] && before[cycle] < 2 + cycle)
             });
         }
-        until(&format!("the last steps {:?} to end", self.steps), || self.has_rollout_ended() && self.has_solo_ended());
+        until(&format!("the last steps {:?} to end", self.steps), || {
+            self.abort_if_canary_is_exempt();
+            self.has_rollout_ended() && self.has_solo_ended()
+        });
         self.scene.kubectl("delete addonreleases --all --timeout=2m");
         self.scene.kubectl("delete addonbundles staged solo --timeout=2m");
         assert!(self.scene.list("Deployment").is_empty() && self.scene.list("Secret").is_empty());
