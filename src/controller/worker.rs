@@ -1,7 +1,8 @@
 //! The workers, which take parents from the queue and reconcile them.
 //!
-//! Most do one reconcile at a time, which bounds the load on the API server. But a webhook that hangs could then stop
-//! them all. So those for urgent work leave a slow reconcile running, and take the next parent.
+//! Each does one reconcile at a time, which bounds the load on the API server. But a webhook that hangs could then stop
+//! them all. So a worker leaves a reconcile whose requests hang running, and takes the next parent. Those for urgent work
+//! do the same with one that is merely slow.
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -11,12 +12,12 @@ use std::time::{Duration, Instant};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::context::Context;
 use super::queue::Key;
-use super::reconciler::{self, Retained};
+use super::reconciler::{self, Retained, Turn};
 use crate::cluster::Task;
 use crate::reconcile::{Priority, Requeue};
 
@@ -60,11 +61,13 @@ async fn work(context: Arc<Context>, all: Arc<RetainedByParent>, pool: Pool, mut
             Some(()) = slow.next() => continue,
             next = context.queue.next(pool.lowest), if slow.len() < MAX_SLOW => next,
         };
-        let mut latest = Box::pin(reconcile(&context, &all, key, priority));
+        let turn = Arc::new(Turn { priority, started: Instant::now(), hangs: Notify::new() });
+        let mut latest = Box::pin(reconcile(&context, &all, key, turn.clone()));
         let earlier = slow.by_ref().for_each(|()| async {}).then(|()| std::future::pending());
         let has_ended = tokio::select! {
             biased;
             result = timeout(pool.patience, &mut latest) => result.is_ok(),
+            () = turn.hangs.notified() => false,
             never = earlier => never,
         };
         if !has_ended {
@@ -74,13 +77,13 @@ async fn work(context: Arc<Context>, all: Arc<RetainedByParent>, pool: Pool, mut
     while slow.next().await.is_some() {}
 }
 
-async fn reconcile(context: &Arc<Context>, all: &RetainedByParent, key: Key, priority: Priority) {
-    let (started, mut retained) = (Instant::now(), all.lock().remove(&key));
-    let reconcile = AssertUnwindSafe(reconciler::reconcile_key(context, &key, priority, &mut retained));
+async fn reconcile(context: &Arc<Context>, all: &RetainedByParent, key: Key, turn: Arc<Turn>) {
+    let mut retained = all.lock().remove(&key);
+    let reconcile = AssertUnwindSafe(reconciler::reconcile_key(context, &key, &turn, &mut retained));
     // A bug that one parent meets must not stop the others.
     let requeue = reconcile.catch_unwind().await.unwrap_or_else(|_| {
         tracing::error!(parent = %key, "the reconcile panicked");
-        context.metrics.count_reconcile("panic", started.elapsed());
+        context.metrics.count_reconcile("panic", turn.started.elapsed());
         retained = None;
         let mut requeue = Requeue::default();
         requeue.at(Instant::now() + RETRY_AFTER_PANIC, Priority::Bulk);

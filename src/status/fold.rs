@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::message::{self, MAX_LINE_BYTES, clip, one_line};
 use super::{Child, Obstacle, Reason};
 use crate::api::{ChildStatus, Condition, ConditionStatus, READY, STALLED, Status, whole_seconds};
-use crate::health::Health;
+use crate::health::{Health, Verdict};
 use crate::manifest::Object;
 
 const MAX_CHILDREN: usize = 1000;
@@ -92,6 +92,21 @@ pub fn fold(observation: &Observation, previous: &Status, now: Timestamp) -> Sta
         last_handled_retry: previous.last_handled_retry.clone(),
         rollout: previous.rollout.clone(),
         generated: previous.generated.clone(),
+    }
+}
+
+/// `previous` without its Ready, because a write to `child` has no answer yet. Nothing else is known to have changed.
+pub(crate) fn withdraw_ready(previous: &Status, child: Child, now: Timestamp) -> Status {
+    let message = "needs a write that the API server has not answered yet; an admission webhook may be slow";
+    let child = Child { verdict: Verdict::new(Health::InProgress, Child::APPLY_FAILED, message), ..child };
+    let obstacle = Obstacle::with_messages(Reason::ManifestsNotReady, Vec::new());
+    let ready = ready_condition(&obstacle, &[&child]).stamped(previous.observed_generation, &previous.conditions, now);
+    let conditions = previous.conditions.iter().map(|old| if old.type_ == READY { &ready } else { old });
+    Status {
+        phase: Some(obstacle.phase()),
+        healthy: false,
+        conditions: conditions.cloned().collect(),
+        ..previous.clone()
     }
 }
 

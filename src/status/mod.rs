@@ -38,6 +38,7 @@ pub(crate) mod repeat;
 mod tests;
 
 pub use child::Child;
+pub(crate) use fold::withdraw_ready;
 pub use fold::{Observation, fold};
 pub use grace::Grace;
 #[cfg(feature = "controller")]

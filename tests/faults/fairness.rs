@@ -8,15 +8,15 @@ use super::Rig;
 use crate::support::parent::Parent;
 use crate::support::proxy::Fault;
 use crate::support::scene::{Scene, config_map, deployment};
-use crate::support::world::{Controller, until};
+use crate::support::world::Controller;
 
 const HANG: Fault = Fault::Delay(Duration::from_secs(600));
 
-/// More parents than there are workers, each with this many ConfigMaps.
-fn crowd<'a>(scene: &Scene<'a>, children: usize) -> Vec<Parent<'a>> {
+/// Parents with this many ConfigMaps each. There are 22 workers.
+fn crowd<'a>(scene: &Scene<'a>, parents: usize, children: usize) -> Vec<Parent<'a>> {
     let all = String::from_iter((0..children).map(|n| config_map(&format!("{{{{ parent.name }}}}-{n}"), "1")));
     scene.bundle(&[("all.yaml.tera", &all)]);
-    (0..26).map(|n| scene.release_named(&format!("p{n}"), json!({}))).collect()
+    (0..parents).map(|n| scene.release_named(&format!("p{n}"), json!({}))).collect()
 }
 
 fn web<'a>(scene: &Scene<'a>) -> Parent<'a> {
@@ -38,7 +38,7 @@ fn applies_that_hang_delay_no_other_install_or_status() {
     let rig = Rig::new("crowd-hangs");
     let other = Scene::within(rig.scene.world, "crowd-hangs-not");
     let hanging = rig.inject("PATCH", &["/namespaces/crowd-hangs/configmaps/"], HANG, usize::MAX);
-    let slow = crowd(&rig.scene, 4);
+    let slow = crowd(&rig.scene, 26, 4);
     hanging.until(slow.len());
 
     let parent = web(&other);
@@ -56,7 +56,7 @@ fn applies_that_hang_delay_no_other_install_or_status() {
 fn after_a_restart_a_broken_child_shows_before_the_other_parents_turn() {
     let mut rig = Rig::new("behind");
     let other = Scene::within(rig.scene.world, "behind-not");
-    let (slow, parent) = (crowd(&rig.scene, 1), web(&other));
+    let (slow, parent) = (crowd(&rig.scene, 120, 1), web(&other));
     slow.iter().for_each(|parent| drop(parent.ready()));
     rig.controller.signal("KILL");
     // Each of the crowd now needs a repair, which hangs.
@@ -67,10 +67,42 @@ fn after_a_restart_a_broken_child_shows_before_the_other_parents_turn() {
     rig.controller = Controller::start(rig.proxy.kubeconfig(), &[]);
 
     parent.says("ManifestsNotReady", "web");
-    until("the workers for bulk work to be taken", || hanging.count() >= 16);
-    assert!(hanging.count() < slow.len() && rig.controller.metric("rollcall_queue_depth") > 0.0);
+    assert!(hanging.count() < slow.len());
     rig.heal();
     clean_up(rig, slow.into_iter().chain([parent]));
+}
+
+#[test]
+fn a_bundle_s_change_that_hangs_withdraws_ready_and_delays_no_other_bundle_s() {
+    let rig = Rig::new("bulk-hangs");
+    let other = Scene::within(rig.scene.world, "bulk-hangs-not");
+    let (slow, parent) = (crowd(&rig.scene, 26, 1), web(&other));
+    slow.iter().for_each(|parent| drop(parent.ready()));
+    let hanging = rig.inject("PATCH", &["/namespaces/bulk-hangs/configmaps/"], HANG, usize::MAX);
+    rig.scene.bundle(&[("all.yaml.tera", &config_map("{{ parent.name }}-0", "2"))]);
+    hanging.until(16);
+
+    other.bundle(&[("web.yaml", &deployment("web", "2", "nginx"))]);
+    other.find_where("Deployment", "web", |web| web["spec"]["replicas"] == 2);
+    slow.iter().for_each(|parent| drop(parent.says("ManifestsNotReady", "has not answered yet")));
+    assert_eq!(hanging.count(), slow.len(), "it had to wait for their deadline");
+    rig.heal();
+    clean_up(rig, slow.into_iter().chain([parent]));
+}
+
+#[test]
+fn ready_is_withdrawn_while_a_repair_is_slow_and_returns_after_it() {
+    let rig = Rig::new("slow-repair");
+    let parents = crowd(&rig.scene, 1, 1);
+    parents[0].ready();
+    rig.inject("PATCH", &["/namespaces/slow-repair/configmaps/"], Fault::Delay(Duration::from_secs(8)), 1);
+    rig.scene.kubectl("delete configmap p0-0");
+
+    parents[0]
+        .says("ManifestsNotReady", "ConfigMap/slow-repair/p0-0:needs a write that the API server has not answered");
+    rig.scene.find_where("ConfigMap", "p0-0", |_| true);
+    parents[0].ready();
+    clean_up(rig, parents.into_iter());
 }
 
 /// The next rig's controller would serve these too.

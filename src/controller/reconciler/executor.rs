@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::hangs::Hangs;
 use super::parent_writer::ParentWriter;
 use super::stored_render::StoredRender;
 use super::watches::{Watches, WorkloadWatch};
@@ -36,10 +37,18 @@ pub(super) struct LiveExecutor<'a> {
     pub stored: &'a StoredRender,
     /// One request of each reconcile needs no share of the common limit, which requests that hang may have used up.
     pub own_request: Semaphore,
+    pub hangs: Hangs<'a>,
 }
 
 impl Executor for LiveExecutor<'_> {
     async fn execute(&self, request: Request) -> Response {
+        let child = self.hangs.child_to_blame(&request);
+        self.hangs.watch(std::pin::pin!(self.send(request)), child).await
+    }
+}
+
+impl LiveExecutor<'_> {
+    async fn send(&self, request: Request) -> Response {
         let (controller, discovery) = (&self.context.cluster, &self.context.discovery);
         Ok(match request {
             Request::Get { api_version, id } => Reply::Object(self.read(self.client, &api_version, &id).await?),
@@ -89,9 +98,7 @@ impl Executor for LiveExecutor<'_> {
             Request::PatchParent(patch) => self.writer.patch(patch).await.map(|()| Reply::Done)?,
         })
     }
-}
 
-impl LiveExecutor<'_> {
     async fn permit(&self) -> Option<SemaphorePermit<'_>> {
         tokio::select! {
             biased;

@@ -7,6 +7,7 @@ mod cluster_inputs;
 mod delete_hooks;
 mod desired;
 mod executor;
+mod hangs;
 mod history;
 mod holds;
 mod intent;
@@ -24,7 +25,7 @@ mod watches;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
 use super::context::Context;
 use super::parents::ParentKind;
@@ -42,6 +43,7 @@ use crate::rollout::Member;
 use crate::status::{Observation, Obstacle, Reason};
 use cluster_inputs::ClusterInputs;
 use executor::LiveExecutor;
+use hangs::Hangs;
 use history::History;
 use holds::Holds;
 use intent::{Change, Intent};
@@ -75,6 +77,14 @@ pub(super) struct Retained {
     backoff: Backoff,
 }
 
+/// One reconcile, as its worker sees it.
+pub(super) struct Turn {
+    pub priority: Priority,
+    pub started: Instant,
+    /// Notified when its requests hang.
+    pub hangs: Notify,
+}
+
 struct Reconciler<'a> {
     context: &'a Arc<Context>,
     key: &'a Key,
@@ -95,7 +105,7 @@ struct Reconciler<'a> {
     watches: &'a mut Watches,
     holds: &'a mut Holds,
     publisher: &'a mut Publisher,
-    started: Instant,
+    turn: &'a Turn,
 }
 
 impl Reconciler<'_> {
@@ -121,7 +131,8 @@ impl Reconciler<'_> {
         let render = self.record_render(&intent, &change, &goal).await;
 
         // 4. Apply, judge and prune.
-        let mut observation = match self.run_scheduler(goal, &kinds).await {
+        let (outcome, withdrawn) = self.run_scheduler(goal, &kinds).await;
+        let mut observation = match outcome {
             Outcome::Observed(observation) => observation,
             Outcome::Postponed => return Err(Interrupt::Postponed),
             Outcome::ParentNotWritten(error) => return Err(error.into()),
@@ -139,7 +150,8 @@ impl Reconciler<'_> {
 
         // 5. Publish the status, if it differs. A render that has missed its deadline fails here.
         intent.label(&change, &mut observation);
-        self.publish(observation, intent.progress(&change, render, parent, self.member)).await
+        let progress = intent.progress(&change, render, parent, self.member);
+        self.publish(withdrawn.as_deref().unwrap_or(parent), observation, progress).await
     }
 
     async fn watch_children(&mut self, intent: &Intent) -> Result<Kinds, Interrupt> {
@@ -172,18 +184,26 @@ impl Reconciler<'_> {
         }
     }
 
-    /// The scheduler decides on each request, and the executor sends it.
-    async fn run_scheduler(&mut self, goal: Goal, kinds: &Kinds) -> Outcome {
-        let Self { context, key, parent, client, writer, watches, builds, state, requeue, .. } = self;
-        let (stored, own_request) = (&builds.stored, Semaphore::new(1));
-        let executor = LiveExecutor { context, key, parent, client, writer, watches, kinds, stored, own_request };
+    /// The scheduler decides on each request, and the executor sends it. Also returns the parent, if a request that
+    /// hung has cost it its Ready.
+    async fn run_scheduler(&mut self, goal: Goal, kinds: &Kinds) -> (Outcome, Option<Box<Parent>>) {
+        let Self { context, key, parent, client, writer, watches, builds, state, requeue, turn, .. } = self;
+        let (stored, own_request, hangs) = (&builds.stored, Semaphore::new(1), Hangs::new(parent, writer, &turn.hangs));
+        let executor =
+            LiveExecutor { context, key, parent, client, writer, watches, kinds, stored, own_request, hangs };
         let outcome = apply::run(Scheduler::new(parent, state, requeue, goal), &executor).await;
+        let withdrawn = executor.hangs.into_withdrawn();
         watches.end_unused_watches(state);
-        outcome
+        (outcome, withdrawn)
     }
 
-    async fn publish(&mut self, mut observation: Observation, mut progress: Progress<'_>) -> Result<(), Interrupt> {
-        let (context, parent) = (self.context, self.parent);
+    async fn publish(
+        &mut self,
+        parent: &Parent,
+        mut observation: Observation,
+        mut progress: Progress<'_>,
+    ) -> Result<(), Interrupt> {
+        let context = self.context;
         if let Some(cluster_inputs) = self.cluster_inputs {
             cluster_inputs.withdraw_ready_while_passing_on(&mut observation);
             progress.generated = Some(cluster_inputs.record(parent));
@@ -194,8 +214,9 @@ impl Reconciler<'_> {
             self.values.mask_generated(parent, self.watches.live_secrets(parent));
         }
         self.values.mask_observation(parent, &mut observation);
-        let are_watches_live =
-            self.writer.kind.store.is_live() && self.values.are_watched() && self.watches.are_live_since(self.started);
+        let are_watches_live = self.writer.kind.store.is_live()
+            && self.values.are_watched()
+            && self.watches.are_live_since(self.turn.started);
         let written = match self.publisher.decide(parent, observation, &progress, are_watches_live, self.requeue, now())
         {
             Publish::Deferred => return Ok(()),
@@ -223,10 +244,10 @@ impl Reconciler<'_> {
 pub(super) async fn reconcile_key(
     context: &Arc<Context>,
     key: &Key,
-    priority: Priority,
+    turn: &Turn,
     retained: &mut Option<Box<Retained>>,
 ) -> Requeue {
-    let (started, mut requeue) = (Instant::now(), Requeue::default());
+    let (priority, mut requeue) = (turn.priority, Requeue::default());
     let id = ObjectId::decode(key).unwrap_or_default();
     let found = context.parents.kind(&id.kind).zip(context.parents.get(&id).filter(|parent| parent.value.in_shard));
     let Some((kind, cached)) = found else {
@@ -239,7 +260,7 @@ pub(super) async fn reconcile_key(
     let retained = retained.get_or_insert_with(|| Retained { uid: object.meta("uid").into(), ..<_>::default() }.into());
 
     let result = match retained.schema_lag.restore_spec(&context.cluster, &kind, &mut object).await {
-        Ok(()) => reconcile_object(context, &cached.value.member, &kind, object, retained, &mut requeue, started).await,
+        Ok(()) => reconcile_object(context, &cached.value.member, &kind, object, retained, &mut requeue, turn).await,
         Err(_) => Err(Interrupt::ParentUnreadable),
     };
     let result = match result {
@@ -271,7 +292,7 @@ pub(super) async fn reconcile_key(
             }
         }
     };
-    context.metrics.count_reconcile(result, started.elapsed());
+    context.metrics.count_reconcile(result, turn.started.elapsed());
     requeue
 }
 
@@ -282,7 +303,7 @@ async fn reconcile_object(
     object: serde_json::Value,
     retained: &mut Retained,
     requeue: &mut Requeue,
-    started: Instant,
+    turn: &Turn,
 ) -> Result<(), Interrupt> {
     let (spec, invalid_spec) = match kind.spec_of(&object) {
         Ok(spec) => (spec, None),
@@ -326,7 +347,7 @@ async fn reconcile_object(
         watches,
         holds,
         publisher,
-        started,
+        turn,
     }
     .reconcile(invalid_spec)
     .await
