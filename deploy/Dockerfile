@@ -2,7 +2,7 @@
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --profile dist --locked --bin rollcall
+RUN cargo build --release --locked --bin rollcall
 
 FROM debian:bookworm-slim AS tools
 ARG HELM=4.2.0 KUSTOMIZE=5.8.1
@@ -25,7 +25,7 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 65532 --no-create-home --home-dir /tmp --shell /usr/sbin/nologin rollcall
 COPY --from=tools /tools/helm /tools/kustomize /usr/local/bin/
-COPY --from=build /src/target/dist/rollcall /usr/local/bin/rollcall
+COPY --from=build /src/target/release/rollcall /usr/local/bin/rollcall
 USER 65532:65532
 ENTRYPOINT ["tini", "--", "rollcall"]
 CMD ["controller"]

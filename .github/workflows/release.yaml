@@ -32,9 +32,9 @@ jobs:
       - name: Build
         run: |
           rustup toolchain install 1.95 --profile minimal
-          ROLLCALL_RELEASE_IMAGE=$IMAGE:$(.ci/release version) cargo +1.95 build --locked --profile dist --bin rollcall
-          target/dist/rollcall bootstrap --print > /dev/null
-          .ci/release archive ${{ matrix.platform }} target/dist/rollcall out
+          ROLLCALL_RELEASE_IMAGE=$IMAGE:$(.ci/release version) cargo +1.95 build --locked --release --bin rollcall
+          target/release/rollcall bootstrap --print > /dev/null
+          .ci/release archive ${{ matrix.platform }} target/release/rollcall out
       - uses: actions/upload-artifact@v4
         with: {name: "${{ matrix.platform }}", path: out}
 
