@@ -47,6 +47,15 @@ struct Call<'a> {
     body: bytes::Bytes,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PageEnd {
+    /// The same for every page of a listing.
+    pub resource_version: String,
+    /// Asks for the next page. Empty on the last.
+    pub r#continue: String,
+}
+
 impl Cluster {
     pub fn new(client: kube::Client) -> Self {
         Self {
@@ -118,37 +127,47 @@ impl Cluster {
 
     /// Hands over each object, a page at a time, and returns the listing's resource version.
     pub async fn list(&self, query: &Query, mut each: impl FnMut(Raw)) -> Result<String, Error> {
+        let first = self.list_page(query, "", &mut each).await?;
+        self.list_after(query, first, each).await
+    }
+
+    /// Like [`Self::list`], for the pages that follow this one.
+    pub(super) async fn list_after(
+        &self,
+        query: &Query,
+        mut page: PageEnd,
+        mut each: impl FnMut(Raw),
+    ) -> Result<String, Error> {
+        while !page.r#continue.is_empty() {
+            page = self.list_page(query, &page.r#continue, &mut each).await?;
+        }
+        Ok(page.resource_version)
+    }
+
+    pub(super) async fn list_page(
+        &self,
+        query: &Query,
+        r#continue: &str,
+        mut each: impl FnMut(Raw),
+    ) -> Result<PageEnd, Error> {
         #[derive(Deserialize)]
         struct Page<'a> {
-            metadata: Position,
+            metadata: PageEnd,
             #[serde(borrow)]
             items: Option<Vec<&'a RawValue>>,
         }
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Position {
-            resource_version: String,
-            r#continue: String,
-        }
         let limit = if query.changes_only { "1" } else { "250" };
         let media_type = if query.changes_only || query.metadata_only { METADATA_LIST } else { JSON };
-        let mut next = String::new();
-        loop {
-            let url = &query.url(&[("limit", limit), ("continue", &next)]);
-            let text =
-                self.text(Call { verb: "list", method: Method::GET, url, media_type, body: <_>::default() }).await?;
-            let Page { metadata, items } = serde_json::from_str(&text)?;
-            if query.changes_only {
-                return Ok(metadata.resource_version);
-            }
-            for item in items.into_iter().flatten() {
-                each(Raw::parse(item.get().to_owned())?);
-            }
-            if metadata.r#continue.is_empty() {
-                return Ok(metadata.resource_version);
-            }
-            next = metadata.r#continue;
+        let url = &query.url(&[("limit", limit), ("continue", r#continue)]);
+        let text = self.text(Call { verb: "list", method: Method::GET, url, media_type, body: <_>::default() }).await?;
+        let Page { metadata, items } = serde_json::from_str(&text)?;
+        if query.changes_only {
+            return Ok(PageEnd { r#continue: String::new(), ..metadata });
         }
+        for item in items.into_iter().flatten() {
+            each(Raw::parse(item.get().to_owned())?);
+        }
+        Ok(metadata)
     }
 
     /// Not even a 429 is retried here: whoever relies on the watch must learn that there is none.

@@ -120,6 +120,8 @@ pub(crate) struct Query {
     pub changes_only: bool,
     /// List nothing but metadata.
     pub metadata_only: bool,
+    /// While a first listing of several pages lasts, also tell of what changes meanwhile.
+    pub previews_changes: bool,
 }
 
 impl Query {
@@ -131,6 +133,7 @@ impl Query {
             fields: String::new(),
             changes_only: false,
             metadata_only: false,
+            previews_changes: false,
         }
     }
 

@@ -8,7 +8,10 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http_body_util::BodyExt;
+use hyper::body::Frame;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -21,11 +24,20 @@ const CATCH_UP: Duration = Duration::from_millis(300);
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// The server sends a bookmark about once a minute, so a longer silence may be a dead connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
+/// As long as the server lets a listing be continued.
+const PREVIEW_SECONDS: u64 = 300;
 
 /// What a watch reports to its cache.
 pub(crate) enum Update {
     ListStarted,
     Listed(Raw),
+    /// The first listing has more pages, and changes are previewed until it ends.
+    PreviewStarted,
+    /// An object has changed, or has gone, since the listing began. The watch will report that again, in its turn.
+    Previewed {
+        raw: Raw,
+        is_removed: bool,
+    },
     /// The listing's resource version, and the error if the watch that should follow it could not be opened.
     ListEnded(String, Option<Error>),
     Changed(Raw),
@@ -76,6 +88,7 @@ struct Position {
     version: Option<String>,
     /// The number of failures since the sink was last told that it is up to date.
     failures: u8,
+    has_listed: bool,
 }
 
 /// Lists if necessary, opens one connection, and reports its events until it ends.
@@ -90,14 +103,17 @@ async fn watch_once(
         Some(version) => version,
         unknown => {
             sink(Update::ListStarted);
-            unknown.insert(cluster.list(query, |raw| sink(Update::Listed(raw))).await?)
+            unknown.insert(match query.previews_changes && !position.has_listed {
+                true => list_with_preview(cluster, query, sink).await?,
+                false => cluster.list(query, |raw| sink(Update::Listed(raw))).await?,
+            })
         }
     };
     let opened = cluster.open_watch(query, version, fastrand::u64(1200..2400)).await;
     // The listing is reported as ended only now, so that the cache does not count as fresh while opening the watch hangs.
     if needs_list {
         sink(Update::ListEnded(version.clone(), opened.as_ref().err().cloned()));
-        position.failures = 0;
+        (position.failures, position.has_listed) = (0, true);
     }
     let mut body = opened?;
     // The server does not say when a watch has caught up. After repeated failures it may be far behind, so list again.
@@ -118,13 +134,53 @@ async fn watch_once(
             }
             Ok(None) | Err(_) => return Ok(()),
         };
-        for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
-            buffer.extend_from_slice(piece);
-            if piece.ends_with(b"\n") {
-                handle_event(&std::mem::take(&mut buffer), version, sink)?;
-            }
+        handle_frame(&frame, &mut buffer, version, sink)?;
+    }
+}
+
+/// A fleet's children take many seconds to list, and one that breaks meanwhile should not wait for that.
+async fn list_with_preview(cluster: &Cluster, query: &Query, sink: &mut impl FnMut(Update)) -> Result<String, Error> {
+    let first = cluster.list_page(query, "", |raw| sink(Update::Listed(raw))).await?;
+    if first.r#continue.is_empty() {
+        return Ok(first.resource_version);
+    }
+    sink(Update::PreviewStarted);
+    let (sink, mut version) = (Mutex::new(sink), first.resource_version.clone());
+    let preview = async {
+        let mut previewed = |update| match update {
+            Update::Changed(raw) => sink.lock()(Update::Previewed { raw, is_removed: false }),
+            Update::Removed(raw) => sink.lock()(Update::Previewed { raw, is_removed: true }),
+            _ => {}
+        };
+        // Nothing rests on a preview, so one that fails just ends.
+        if let Ok(mut body) = cluster.open_watch(query, &version, PREVIEW_SECONDS).await {
+            let mut buffer = Vec::new();
+            while let Some(Ok(frame)) = body.frame().await
+                && handle_frame(&frame, &mut buffer, &mut version, &mut previewed).is_ok()
+            {}
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        listed = cluster.list_after(query, first, |raw| sink.lock()(Update::Listed(raw))) => listed,
+        never = preview => never,
+    }
+}
+
+/// Each event is a line. `buffer` keeps the start of one that the next frame completes.
+fn handle_frame(
+    frame: &Frame<Bytes>,
+    buffer: &mut Vec<u8>,
+    version: &mut String,
+    sink: &mut impl FnMut(Update),
+) -> Result<(), Error> {
+    for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
+        buffer.extend_from_slice(piece);
+        if piece.ends_with(b"\n") {
+            handle_event(&std::mem::take(buffer), version, sink)?;
         }
     }
+    Ok(())
 }
 
 fn handle_event(line: &[u8], version: &mut String, sink: &mut impl FnMut(Update)) -> Result<(), Error> {
@@ -154,11 +210,8 @@ mod tests {
     use std::convert::Infallible;
     use std::sync::Arc;
 
-    use bytes::Bytes;
     use futures::{StreamExt, stream};
     use http_body_util::StreamBody;
-    use hyper::body::Frame;
-    use parking_lot::Mutex;
     use serde_json::json;
 
     use super::*;

@@ -46,6 +46,7 @@ impl ChildWatches {
             return store.clone();
         }
         let query = Query::new(resource, &self.shard.namespace).labels(self.shard.children_selector());
+        let query = Query { previews_changes: true, ..query };
         let (queue, packer, kind) = (self.queue.clone(), Packer::default(), resource.clone());
         let transform = move |raw: &Raw| Some((raw.owner.clone()?, packer.pack(&raw.text)));
         let listener = move |before: Option<&Entry<Packed>>, after: Option<&Entry<Packed>>| {

@@ -129,7 +129,7 @@ impl ObjectWatches {
                     shared.by_object.lock().values().flatten().for_each(|it| notify(it, Priority::Change));
                 }
             }
-            Update::ListStarted | Update::Listed(_) => {}
+            Update::ListStarted | Update::Listed(_) | Update::PreviewStarted | Update::Previewed { .. } => {}
         };
         let task = self.cluster.supervisor.spawn(format!("the watch of named {}", resource.plural), async move {
             watch(&cluster, &query, sink).await

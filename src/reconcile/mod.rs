@@ -32,6 +32,7 @@ pub(crate) mod history;
 mod hook_state;
 mod hooks;
 mod install;
+mod listing;
 mod observe;
 mod parent;
 mod prune;

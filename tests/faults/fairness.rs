@@ -11,6 +11,8 @@ use crate::support::scene::{Scene, config_map, deployment};
 use crate::support::world::Controller;
 
 const HANG: Fault = Fault::Delay(Duration::from_secs(600));
+/// The objects in one page of a listing.
+const PAGE: usize = 250;
 
 /// Parents with this many ConfigMaps each. There are 22 workers.
 fn crowd<'a>(scene: &Scene<'a>, parents: usize, children: usize) -> Vec<Parent<'a>> {
@@ -70,6 +72,61 @@ fn after_a_restart_a_broken_child_shows_before_the_other_parents_turn() {
     assert!(hanging.count() < slow.len());
     rig.heal();
     clean_up(rig, slow.into_iter().chain([parent]));
+}
+
+/// Starts the controller anew, and keeps its listing of ConfigMaps from getting past the first page until it is healed.
+fn restart_into_long_listing(rig: &mut Rig) {
+    let later_pages = rig.inject("GET", &["/configmaps?", "continue="], Fault::Status(429), usize::MAX);
+    rig.controller = Controller::start(rig.proxy.kubeconfig(), &[]);
+    later_pages.until(1);
+}
+
+#[test]
+fn a_child_that_breaks_during_a_long_listing_shows_and_is_repaired_before_it_ends() {
+    let mut rig = Rig::new("listing");
+    let other = Scene::within(rig.scene.world, "listing-not");
+    let large = crowd(&rig.scene, 1, PAGE + 1);
+    other.bundle(&[("web.yaml", &deployment("web", "1", "nginx")), ("settings.yaml", &config_map("settings", "1"))]);
+    let parent = other.release(json!({}));
+    large.iter().chain([&parent]).for_each(|parent| drop(parent.ready()));
+    rig.controller.signal("KILL");
+    restart_into_long_listing(&mut rig);
+
+    other.delete("ConfigMap", "settings");
+    other.find("ConfigMap", "settings");
+    break_pod(&other);
+    parent.says("ManifestsNotReady", "web");
+    let reads = |scene: &Scene<'_>| scene.requests().iter().filter(|it| it.verb == "get").count();
+    assert_eq!(reads(&rig.scene), 0, "a parent whose children are sound waits for the listing");
+
+    rig.heal();
+    parent.says("ManifestsNotReady", "CrashLoopBackOff");
+    clean_up(rig, large.into_iter().chain([parent]));
+}
+
+#[test]
+fn during_a_long_listing_nothing_is_changed_or_pruned() {
+    let mut rig = Rig::new("listing-holds");
+    let other = Scene::within(rig.scene.world, "listing-holds-not");
+    let large = crowd(&rig.scene, 1, PAGE + 1);
+    let (web, former) = (deployment("web", "1", "nginx"), config_map("former", "1"));
+    other.bundle(&[("web.yaml", &web), ("settings.yaml", &config_map("settings", "1")), ("former.yaml", &former)]);
+    let parent = other.release(json!({}));
+    large.iter().chain([&parent]).for_each(|parent| drop(parent.ready()));
+    rig.controller.signal("KILL");
+    other.bundle(&[("web.yaml", &web), ("settings.yaml", &config_map("settings", "2"))]);
+    break_pod(&other);
+    let before = other.requests().len();
+    restart_into_long_listing(&mut rig);
+
+    parent.says("ManifestsNotReady", "changes wait until the controller has listed every ConfigMap");
+    let of_config_maps = other.requests().into_iter().skip(before).filter(|it| it.resource == "configmaps");
+    assert_eq!(Vec::from_iter(of_config_maps.map(|it| format!("{} {}", it.verb, it.name))), ["get settings"]);
+
+    rig.heal();
+    other.find_where("ConfigMap", "settings", |settings| settings["data"]["value"] == "2");
+    other.until_gone("ConfigMap", "former");
+    clean_up(rig, large.into_iter().chain([parent]));
 }
 
 #[test]

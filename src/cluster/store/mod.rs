@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -33,7 +34,7 @@ pub(crate) struct Entry<T> {
 
 /// Reduces an object to its index and what is kept of it, or drops it.
 type Transform<T> = Box<dyn Fn(&Raw) -> Option<(String, T)> + Send + Sync>;
-/// Told of an entry's state before and after the watch changed it.
+/// Told of an entry's state before and after the watch changed it, and of previewed states, which are not cached.
 type Listener<T> = Box<dyn Fn(Option<&Entry<T>>, Option<&Entry<T>>) + Send + Sync>;
 
 pub(crate) struct Store<T> {
@@ -49,6 +50,7 @@ struct Shared<T> {
     /// When the watch last recovered from a failure.
     recovered_at: Mutex<Option<Instant>>,
     closed_at: Mutex<Option<Instant>>,
+    has_long_listing: AtomicBool,
     transform: Transform<T>,
     listener: Listener<T>,
 }
@@ -81,6 +83,11 @@ impl<T: Send + Sync + 'static> Store<T> {
 
     pub fn is_live(&self) -> bool {
         *self.shared.freshness.borrow() == Freshness::Live
+    }
+
+    /// Whether the first listing is under way, and has more than one page.
+    pub fn is_in_long_listing(&self) -> bool {
+        self.shared.has_long_listing.load(Ordering::Relaxed) && self.freshness() == Freshness::Starting
     }
 
     /// Whether what was read from it at any time since `start` was fresh.
@@ -147,15 +154,15 @@ fn version(text: &str) -> u64 {
 }
 
 fn next_serial() -> u64 {
-    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
-    NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 impl<T> Shared<T> {
     fn new(transform: Transform<T>, listener: Listener<T>) -> Self {
         let freshness = tokio::sync::watch::Sender::new(Freshness::Starting);
-        let (contents, recovered_at, closed_at) = Default::default();
-        Self { contents, freshness, recovered_at, closed_at, transform, listener }
+        let (contents, recovered_at, closed_at, has_long_listing) = Default::default();
+        Self { contents, freshness, recovered_at, closed_at, has_long_listing, transform, listener }
     }
 
     fn entry(&self, raw: &Raw) -> Option<Entry<T>> {
@@ -194,6 +201,11 @@ impl<T> Shared<T> {
         };
         let changes = match update {
             Update::ListStarted => return self.contents.lock().start_listing(),
+            Update::PreviewStarted => return self.has_long_listing.store(true, Ordering::Relaxed),
+            Update::Previewed { raw, is_removed } => {
+                let entry = self.entry(&raw).map(Arc::new);
+                vec![if is_removed { (entry, None) } else { (None, entry) }]
+            }
             Update::Changed(raw) if self.serial_of(&raw).is_some() => {
                 return self.contents.lock().watched_to = version(&raw.resource_version);
             }

@@ -36,8 +36,8 @@ use crate::cluster::Cluster;
 use crate::manifest::{Object, ObjectId};
 use crate::plan::Rights;
 use crate::reconcile::{
-    ErrorKind, Goal, Outcome, POLL_INTERVAL, Parent, ParentState, Priority, Progress, Publish, Publisher, Requeue,
-    Scheduler,
+    ErrorKind, Goal, Hold, Outcome, POLL_INTERVAL, Parent, ParentState, Priority, Progress, Publish, Publisher,
+    Requeue, Scheduler,
 };
 use crate::rollout::Member;
 use crate::status::{Observation, Obstacle, Reason};
@@ -123,11 +123,11 @@ impl Reconciler<'_> {
         };
 
         // 2. Make sure that each kind of child is watched, and that its cache is filled.
-        let kinds = self.watch_children(&intent).await?;
+        let (kinds, listing) = self.watch_children(&intent).await?;
 
         // 3. Check whether `suspend`, `dependsOn` or a preflight holds changes back. If none does, a new render
         //    enters the history.
-        let goal = self.choose_goal(&intent).await;
+        let goal = self.choose_goal(&intent, listing).await;
         let render = self.record_render(&intent, &change, &goal).await;
 
         // 4. Apply, judge and prune.
@@ -154,10 +154,13 @@ impl Reconciler<'_> {
         self.publish(withdrawn.as_deref().unwrap_or(parent), observation, progress).await
     }
 
-    async fn watch_children(&mut self, intent: &Intent) -> Result<Kinds, Interrupt> {
-        let Self { context, key, parent, client, watches, state, requeue, .. } = self;
+    /// Also returns a hold, if this reconcile goes ahead while a cache is still being filled.
+    async fn watch_children(&mut self, intent: &Intent) -> Result<(Kinds, Option<Hold>), Interrupt> {
+        let Self { context, key, parent, client, watches, state, requeue, turn, .. } = self;
         let has_render = matches!(intent, Intent::Apply(_) | Intent::GoBack(..) | Intent::RepairEarlier(_));
         let kinds = watches.watch_kinds(context, parent, state, has_render).await?;
+        let is_urgent = matches!(intent, Intent::Apply(_)) && state.may_skip_listing(parent, turn.priority);
+        let listing = state.skip_listing(&watches.until_listed(is_urgent).await?);
         let only_watched = state.desired().filter(|child| child.policy.is_watched_only);
         let references = only_watched.map(|child| (Some(child.api_version.clone()), child.id.clone())).collect();
         watches.named.refresh(&Reader { context, key, parent, client }, references, requeue).await;
@@ -168,14 +171,14 @@ impl Reconciler<'_> {
         if matches!(intent, Intent::Apply(_)) || is_blocked_by_child {
             self.check_cluster_inputs()?;
         }
-        Ok(kinds)
+        Ok((kinds, listing))
     }
 
-    async fn choose_goal(&mut self, intent: &Intent) -> Goal {
+    async fn choose_goal(&mut self, intent: &Intent, listing: Option<Hold>) -> Goal {
         let Self { context, key, parent, client, holds, requeue, .. } = self;
         match intent {
             Intent::Apply(inputs) => {
-                Goal::Install { hold: holds.check(context, key, parent, client, inputs, requeue).await }
+                Goal::Install { hold: holds.check(context, key, parent, client, inputs, requeue).await.or(listing) }
             }
             Intent::GoBack(..) => Goal::Install { hold: holds::suspension(parent) },
             Intent::RepairEarlier(obstacle) => Goal::Install { hold: Some(obstacle.clone().into()) },

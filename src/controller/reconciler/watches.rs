@@ -13,11 +13,11 @@ use crate::apply::{Kinds, ScopeChanged};
 use crate::cluster::{Freshness, PodWatch};
 use crate::controller::child_watches::{AutoscalerStore, ChildStore, kind_is_gone};
 use crate::controller::context::Context;
-use crate::manifest::ObjectId;
+use crate::manifest::{GroupKind, ObjectId};
 use crate::reconcile::{Parent, ParentState};
 
 /// How long a worker waits for a new watch's first listing, before it turns to another parent.
-const LISTING_WAIT: Duration = Duration::from_secs(1);
+const LISTING_WAIT: Duration = Duration::from_millis(500);
 
 /// Watches are shared among parents, and one ends soon after the last parent lets go of it.
 #[derive(Default)]
@@ -60,12 +60,19 @@ impl Watches {
         if kinds.served != known {
             self.stores = kinds.served.iter().map(|resource| context.child_watches.of(resource)).collect();
         }
+        Ok(kinds)
+    }
+
+    /// Waits for each cache's first listing. With `skips_long`, returns the kinds whose listing is long instead.
+    pub async fn until_listed(&self, skips_long: bool) -> Result<Vec<GroupKind>, Interrupt> {
+        let mut skipped = Vec::new();
         for store in &self.stores {
-            if store.started(LISTING_WAIT).await == Freshness::Starting {
-                return Err(Interrupt::Postponed);
+            let is_skipped = || skips_long && store.is_in_long_listing();
+            if is_skipped() || store.started(LISTING_WAIT).await == Freshness::Starting {
+                skipped.push(is_skipped().then(|| store.resource.kind.clone()).ok_or(Interrupt::Postponed)?);
             }
         }
-        Ok(kinds)
+        Ok(skipped)
     }
 
     pub fn end_unused_watches(&mut self, state: &ParentState) {
