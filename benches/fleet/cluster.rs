@@ -116,7 +116,7 @@ impl Cluster {
         self.send("PATCH", &path, "application/merge-patch+json", patch).await.map(drop)
     }
 
-    async fn send(&self, method: &str, path: &str, media_type: &str, body: Vec<u8>) -> Result<String> {
+    pub async fn send(&self, method: &str, path: &str, media_type: &str, body: Vec<u8>) -> Result<String> {
         let request = http::Request::builder().method(method).uri(path).header("Content-Type", media_type);
         let request = request.header("User-Agent", "benchmark").body(body)?;
         self.client.request_text(request).await.with_context(|| format!("{method} {path}"))

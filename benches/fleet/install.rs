@@ -22,7 +22,7 @@ pub struct Cost {
     pub seconds: f64,
     pub cpu: f64,
     /// In the order of [`SERVERS`].
-    servers_cpu: Vec<f64>,
+    pub servers_cpu: Vec<f64>,
     /// Unknown for the floor, which shares a process with the measuring.
     pub peak_mib: Option<f64>,
     pub requests: Tally,
@@ -51,19 +51,24 @@ pub async fn prepare(parents: usize) -> Result<Cluster> {
 
 /// The least that any controller must do: ten applies and a status that says only Ready, with no read.
 pub async fn floor(parents: usize) -> Result<Cost> {
-    let (cluster, releases) = (prepare(parents).await?, releases(NAMESPACE));
-    let mut roster = Roster::start(&cluster, &releases).await?;
+    let install = async |cluster: &Cluster, name: String| {
+        for child in workload::children(&name, 1) {
+            workload::apply(cluster, &child).await?;
+        }
+        cluster.write_ready(&releases(NAMESPACE), &name, true).await
+    };
+    bare_client(parents, async |cluster| in_parallel(parents, async |at| install(cluster, parent_name(at)).await).await)
+        .await
+}
+
+/// The cost of an install that this process makes itself.
+pub async fn bare_client(parents: usize, install: impl AsyncFnOnce(&Cluster) -> Result<()>) -> Result<Cost> {
+    let cluster = prepare(parents).await?;
+    let mut roster = Roster::start(&cluster, &releases(NAMESPACE)).await?;
     eprintln!("Installing with a bare client...");
     let own_cpu = cpu_seconds(std::process::id())?;
     let meter = Meter::start(&cluster).await?;
-    in_parallel(parents, async |index| {
-        let name = parent_name(index);
-        for child in workload::children(&name, 1) {
-            workload::apply(&cluster, &child).await?;
-        }
-        cluster.write_ready(&releases, &name, true).await
-    })
-    .await?;
+    install(&cluster).await?;
     if ARGS.realistic {
         // The floor's Ready says nothing of the pods, so its time runs until they are up, as Rollcall's does.
         until_pods_run(&cluster, parents).await?;

@@ -8,6 +8,7 @@ mod fairness;
 mod install;
 mod probes;
 mod process;
+mod replay;
 mod requests;
 mod restart;
 mod rollout;
@@ -64,6 +65,8 @@ struct Args {
 enum Scenario {
     /// Install against a bare client; then restart, break and upgrade
     Fleet,
+    /// Rollcall's requests and watches, made by a bare client
+    Replay,
     /// `kubectl apply --server-side` of the same children
     Kubectl,
     /// One addon: `helm install --wait` against `rollcall install`
@@ -122,6 +125,7 @@ async fn run(scenarios: &BTreeSet<Scenario>) -> anyhow::Result<()> {
                     running::measure(fleet).await?;
                 }
             }
+            Scenario::Replay => replay::measure(parents, floor.as_ref(), rollcall.as_ref()).await?,
             Scenario::Kubectl => tools::kubectl(parents, floor.as_ref(), rollcall.as_ref()).await?,
             Scenario::Single => tools::single(false).await?,
             Scenario::Charts => charts::measure(parents.div_ceil(5)).await?,

@@ -125,10 +125,14 @@ pub async fn apply_parent(cluster: &Cluster, namespace: &str, name: &str, spec: 
     cluster.apply(&releases(namespace), &parent).await
 }
 
-/// Applies an object in the fleet's namespace.
-pub async fn apply(cluster: &Cluster, object: &Value) -> Result<()> {
+/// In the fleet's namespace.
+pub fn collection_of(object: &Value) -> String {
     let text = |field: &str| object[field].as_str().unwrap_or_default();
-    cluster.apply(&collection(text("apiVersion"), text("kind"), NAMESPACE), object).await
+    collection(text("apiVersion"), text("kind"), NAMESPACE)
+}
+
+pub async fn apply(cluster: &Cluster, object: &Value) -> Result<()> {
+    cluster.apply(&collection_of(object), object).await
 }
 
 /// Defines a kind that no controller serves, and returns the name of its CRD.
