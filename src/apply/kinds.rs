@@ -56,7 +56,7 @@ impl Kinds {
                 ),
                 Err(error) => format!("cannot look up {api_version}: {error}"),
             };
-            kinds.unserved.push(Unserved { api_version: api_version.clone(), kind: id.kind.clone(), problem });
+            kinds.unserved.push(Unserved { api_version: api_version.to_string(), kind: id.kind.clone(), problem });
         }
         for kind in &inventory.kinds {
             if kinds.any_version(kind).is_some() {

@@ -51,7 +51,7 @@ pub(crate) fn prepare_stored(
     for (digest, object) in stored {
         let mut child =
             Desired::new(object, &set, &shard_labels).map_err(|it| Obstacle::new(Reason::RenderFailed, it))?;
-        child.digest = digest;
+        child.digest = digest.into();
         children.push(child);
     }
     if_in_reach(parent, children)

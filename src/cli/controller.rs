@@ -70,7 +70,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
         ensure!(root.is_dir(), "--repository-root {} is not a folder", root.display());
     }
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    return_large_buffers();
+    super::allocator::return_freed_memory();
     let shutdown = super::sandbox::interruption()?;
     let options = Options {
         repository_root: args.repository_root,
@@ -89,13 +89,4 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     outcome?;
     tracing::info!("stopped");
     Ok(Outcome::Success)
-}
-
-/// Once glibc has freed a large buffer, it takes the next from its heaps, which it seldom shrinks. Memory would then grow
-/// with the size of the renders that have passed through. A fixed threshold turns that off.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[expect(unsafe_code, reason = "glibc has no other way to set this from within a process")]
-fn return_large_buffers() {
-    // SAFETY: it takes no pointer, and changes one setting under the allocator's own lock.
-    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) };
 }

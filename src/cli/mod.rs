@@ -1,5 +1,7 @@
 //! The command line: one file per command.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod author;
 mod bootstrap;
 mod check;

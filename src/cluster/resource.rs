@@ -88,9 +88,9 @@ impl Resource {
     /// Parses an object of this kind. The items of a list do not say what they are.
     pub fn parse(&self, text: &str) -> Value {
         let mut object: Value = serde_json::from_str(text).unwrap_or_default();
-        for (key, value) in [("apiVersion", &self.api_version), ("kind", &self.kind.kind)] {
-            if object[key] != **value {
-                object.map_at(&[]).insert(key.to_owned(), value.as_str().into());
+        for (key, value) in [("apiVersion", self.api_version.as_str()), ("kind", &self.kind.kind)] {
+            if object[key] != value {
+                object.map_at(&[]).insert(key.to_owned(), value.into());
             }
         }
         object

@@ -88,7 +88,7 @@ impl ObjectWatches {
         watches.retain(|_, watch| watch.strong_count() > 0);
         let kind_watch = watches.get(resource).and_then(Weak::upgrade).unwrap_or_else(|| self.start(resource));
         watches.insert(resource.clone(), Arc::downgrade(&kind_watch));
-        let (object, changed) = ((id.namespace.clone(), id.name.clone()), Arc::new(AtomicBool::new(false)));
+        let (object, changed) = ((id.namespace.to_string(), id.name.to_string()), Arc::new(AtomicBool::new(false)));
         let subscriber = Subscriber { key: key.clone(), changed: changed.clone() };
         kind_watch.subscribers.by_object.lock().entry(object.clone()).or_default().push(subscriber);
         Subscription { kind_watch, object, changed }

@@ -155,7 +155,12 @@ fn register_state(context: &Context, registry: &mut Registry) {
                 fetched.get_or_create(&vec![("bundle", bundle.clone())]).set(time.as_second());
             }
         }
-        let labels = vec![("kind", kind.kind), ("namespace", namespace), ("name", name), ("bundle", bundle)];
+        let labels = vec![
+            ("kind", kind.kind.into()),
+            ("namespace", namespace.into()),
+            ("name", name.into()),
+            ("bundle", bundle),
+        ];
         ready.get_or_create(&labels).set(parent.value.ready.into());
         stalled.get_or_create(&labels).set(parent.value.stalled.into());
         if let Some(reason) = parent.value.failure {

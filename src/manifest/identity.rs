@@ -1,17 +1,21 @@
 //! What makes two objects the same object. The API version is no part of it.
+//!
+//! Each child has an id that is copied often and kept for good, so short names are held inline, with no allocation.
 
 use std::fmt;
+
+use compact_str::CompactString;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct GroupKind {
     /// Empty for the core group.
-    pub group: String,
-    pub kind: String,
+    pub group: CompactString,
+    pub kind: CompactString,
 }
 
 impl GroupKind {
     pub fn new(group: &str, kind: &str) -> Self {
-        Self { group: group.to_owned(), kind: kind.to_owned() }
+        Self { group: group.into(), kind: kind.into() }
     }
 
     pub fn of(api_version: &str, kind: &str) -> Self {
@@ -29,7 +33,7 @@ impl GroupKind {
     }
 
     pub fn named(&self, namespace: &str, name: &str) -> ObjectId {
-        ObjectId { kind: self.clone(), namespace: namespace.to_owned(), name: name.to_owned() }
+        ObjectId { kind: self.clone(), namespace: namespace.into(), name: name.into() }
     }
 }
 
@@ -50,8 +54,8 @@ pub(crate) fn group_of(api_version: &str) -> &str {
 pub(crate) struct ObjectId {
     pub kind: GroupKind,
     /// Empty for a cluster-scoped object.
-    pub namespace: String,
-    pub name: String,
+    pub namespace: CompactString,
+    pub name: CompactString,
 }
 
 impl ObjectId {

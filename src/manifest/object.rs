@@ -39,7 +39,7 @@ pub(crate) trait Object {
     }
 
     fn id(&self) -> ObjectId {
-        ObjectId { kind: self.group_kind(), namespace: self.namespace().to_owned(), name: self.name().to_owned() }
+        ObjectId { kind: self.group_kind(), namespace: self.namespace().into(), name: self.name().into() }
     }
 
     fn set_label(&mut self, key: &str, value: &str) {

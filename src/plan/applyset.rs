@@ -87,8 +87,8 @@ impl Inventory {
         if !self.kinds.contains(&child.kind) {
             self.kinds.insert(child.kind.clone());
         }
-        if !child.namespace.is_empty() && !self.namespaces.contains(&child.namespace) {
-            self.namespaces.insert(child.namespace.clone());
+        if !child.namespace.is_empty() && !self.namespaces.contains(child.namespace.as_str()) {
+            self.namespaces.insert(child.namespace.to_string());
         }
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base64::prelude::*;
-use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
+use compact_str::CompactString;
+use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict, uncompressed_size};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -24,9 +25,9 @@ const USUAL_TEXT: &str = concat!(
 #[derive(Clone, Debug)]
 pub(crate) struct Desired {
     pub id: ObjectId,
-    pub api_version: String,
+    pub api_version: CompactString,
     pub policy: Policy,
-    pub digest: String,
+    pub digest: CompactString,
     set: Arc<ApplySet>,
     /// Whether the text `caBundle` is in it, so that most children's managed fields need not be read.
     pub(super) mentions_ca_bundle: bool,
@@ -60,15 +61,21 @@ impl Desired {
         normalise(&mut object);
         object.map_at(&["metadata", "annotations"]).retain(|key, _| key != DIGEST && key != OWNER);
         let mut body = object.to_string();
-        let digest =
-            BASE64_URL_SAFE_NO_PAD.encode(&Sha256::new().chain_update(&set.id).chain_update(&body).finalize()[..15]);
+        let digest = BASE64_URL_SAFE_NO_PAD
+            .encode(&Sha256::new().chain_update(&set.id).chain_update(&body).finalize()[..15])
+            .into();
         if !shard_labels.is_empty() {
             shard_labels.iter().for_each(|(key, value)| object.set_label(key, value));
             body = object.to_string();
         }
-        let (id, api_version) = (object.id(), object.api_version().to_owned());
+        let (id, api_version) = (object.id(), object.api_version().into());
         let mentions_ca_bundle = body.contains("caBundle");
         Ok(Self { id, api_version, policy, digest, set: set.clone(), mentions_ca_bundle, body: Body::new(&body) })
+    }
+
+    /// Of its manifest as JSON, in bytes.
+    pub fn size(&self) -> usize {
+        uncompressed_size(&self.body.0).map_or(0, |(size, _)| size)
     }
 
     /// Without our marks, so that [`Self::new`] can make it again.
@@ -163,6 +170,7 @@ pub(super) mod tests {
         let value = "a caBundle ".repeat(10_000);
         let large = desired(&format!("{{apiVersion: v1, kind: ConfigMap, data: {{a: '{value}'}}}}"));
         assert!(large.body.0.len() < value.len() / 10);
+        assert_eq!(large.size(), large.manifest().to_string().len());
         assert!(large.mentions_ca_bundle && large.object()["data"]["a"] == value);
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::claims::ClaimState;
 use super::drift_loop::{DriftLoop, REPAIR_BURST, REPAIR_INTERVAL};
@@ -26,12 +27,23 @@ pub(super) struct TrackedChild {
     pub state: ChildState,
     pub last_applied: LastApplied,
     /// Of the last object that this process saw to be this child. It is still ours if every mark is stripped from it.
-    pub uid: Option<Box<str>>,
+    pub uid: Option<Uid>,
     /// Whether its replica count is left to an autoscaler that is not in the package.
     pub is_autoscaled: bool,
     pub repairs: RateLimit,
     pub health: HealthCache,
     pub claims: ClaimState,
+}
+
+/// A digest of an object's uid, which takes a quarter of the memory of its text.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Uid([u8; 16]);
+
+impl Uid {
+    pub fn new(text: &str) -> Self {
+        let digest = Sha256::digest(text);
+        Self(std::array::from_fn(|at| digest[at]))
+    }
 }
 
 pub(super) enum ChildState {
@@ -173,7 +185,7 @@ impl TrackedChild {
     pub fn conclude(&mut self, conclusion: Conclusion, live: Option<&Value>, cx: &Context<'_>) {
         let is_settled = matches!(conclusion, Conclusion::UpToDate | Conclusion::Terminating);
         if let Some(live) = live.filter(|_| is_settled) {
-            self.uid = Some(live.meta("uid").into());
+            self.uid = Some(Uid::new(live.meta("uid")));
             if self.last_applied == LastApplied::Nothing {
                 self.last_applied = LastApplied::Other;
             }

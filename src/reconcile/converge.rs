@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::child::{ChildOutcome, ChildState, Conclusion, LastApplied, TrackedChild};
+use super::child::{ChildOutcome, ChildState, Conclusion, LastApplied, TrackedChild, Uid};
 use super::claims::ClaimCheck;
 use super::health::{self, HealthCache, HealthRules};
 use super::recreate::{self, Recreate};
@@ -102,7 +102,7 @@ impl Attempt {
     pub fn advance(&mut self, child: &mut TrackedChild, render: &Render, cx: &mut Context<'_>) -> Progress {
         let request = match (self.next.clone(), self.live.clone()) {
             (Next::Get, _) => {
-                Request::Get { api_version: child.desired.api_version.clone(), id: child.desired.id.clone() }
+                Request::Get { api_version: child.desired.api_version.to_string(), id: child.desired.id.clone() }
             }
             (Next::CheckCascade(_), Some(live)) => {
                 let scopes = cascade::search_scopes(&live.object, &cx.parent.recorded_inventory().namespaces);
@@ -216,7 +216,7 @@ impl Attempt {
 
     fn in_context<T>(&self, child: &TrackedChild, cx: &Context<'_>, plan: impl FnOnce(&StepContext<'_>) -> T) -> T {
         // `kubectl replace` can strip every mark, but it keeps the uid.
-        let is_recognised = self.object().is_some_and(|live| child.uid.as_deref() == Some(live.meta("uid")));
+        let is_recognised = self.object().is_some_and(|live| child.uid == Some(Uid::new(live.meta("uid"))));
         let live_objects = cx.live;
         plan(&StepContext {
             set: &cx.parent.set,

@@ -126,9 +126,10 @@ impl HookState {
     pub fn has_started(&self, phase: HookPhase) -> bool {
         let HookProgress { hooks_done, failure, .. } = &self.run.progress;
         let running = self.current.iter().map(|hook| &hook.desired.digest);
-        let mut begun = running.chain(failure.iter().map(|failure| &failure.digest));
+        let mut begun =
+            running.map(|digest| digest.as_str()).chain(failure.iter().map(|failure| failure.digest.as_str()));
         hooks_done.iter().any(|(done, _)| *done == phase)
-            || self.next(phase).is_some_and(|next| begun.any(|digest| *digest == next.desired.digest))
+            || self.next(phase).is_some_and(|next| begun.any(|digest| digest == next.desired.digest))
     }
 
     /// Whether the end of this phase is the end of the install or the upgrade.

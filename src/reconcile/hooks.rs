@@ -166,8 +166,12 @@ impl HookRunner {
             {
                 let (reason, message) = (child.verdict.reason.clone(), child.verdict.message.clone());
                 let mut progress = hooks.run.progress.clone();
-                progress.failure =
-                    Some(HookFailure { generation: cx.parent.generation(), digest: digest.clone(), reason, message });
+                progress.failure = Some(HookFailure {
+                    generation: cx.parent.generation(),
+                    digest: digest.to_string(),
+                    reason,
+                    message,
+                });
                 return Step::Save(progress);
             }
             _ => {}

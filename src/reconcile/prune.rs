@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::child::Uid;
 use super::hook_state;
 use super::removal::{PruneCandidate, Removal};
 use super::request::{Context, Live, Request, Response, Round, Ticket, UnknownKind};
@@ -187,7 +188,8 @@ fn marked_candidate(live: Live, state: &ParentState, cx: &Context<'_>) -> Option
 
 fn candidate(live: Live, action: PruneAction, state: &ParentState, cx: &Context<'_>) -> Option<PruneCandidate> {
     // One object can be served under two groups, and be desired under the other.
-    let same = state.children.iter().find(|child| child.uid.as_deref() == Some(live.object.meta("uid")));
+    let uid = Some(Uid::new(live.object.meta("uid")));
+    let same = state.children.iter().find(|child| child.uid == uid);
     let is_desired = same.is_some_and(|child| !child.desired.policy.is_watched_only);
     // A child that is now only watched has been handed to someone else.
     let is_handed_over = state.desired().any(|it| it.policy.is_watched_only && it.id == live.object.id());

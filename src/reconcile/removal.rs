@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::child::Uid;
 use super::request::{
     Context, DeleteReason, ErrorKind, Live, PatchReason, Reply, Request, RequestError, Response, Round, Ticket,
 };
@@ -149,8 +150,8 @@ impl Removal {
                 Request::Delete { live, reason: DeleteReason::Prune { cascade: candidate.cascade.clone() } }
             }
             Progress::Due => {
-                let is_desired = |uid: &str| state.children.iter().any(|child| child.uid.as_deref() == Some(uid));
-                let is_sibling = |uid: &str| !self.orphan && (self.siblings.contains(uid) || is_desired(uid));
+                let is_desired = |uid: Uid| state.children.iter().any(|child| child.uid == Some(uid));
+                let is_sibling = |uid: &str| !self.orphan && (self.siblings.contains(uid) || is_desired(Uid::new(uid)));
                 let patch = plan::release_patch(&live.object, is_sibling);
                 Request::Patch { live, patch, reason: PatchReason::Release { protects: candidate.protects } }
             }

@@ -18,7 +18,7 @@ impl Rollback {
     /// Takes the Jobs out of `children`, and lets what is kept be created but not changed.
     pub fn new(children: &mut Vec<Desired>) -> Self {
         let jobs = children.extract_if(.., |child| child.id.kind.is("batch", "Job") && !child.policy.is_watched_only);
-        let job_digests = jobs.map(|job| job.digest).collect();
+        let job_digests = jobs.map(|job| job.digest.into()).collect();
         for child in children {
             child.policy.apply_once |= child.policy.keep || child.id.kind.holds_data();
         }

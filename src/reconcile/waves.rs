@@ -21,6 +21,8 @@ use crate::status::Child;
 
 /// Children that are worked on at a time. Each holds its parsed objects, so this bounds a large parent's memory.
 const MAX_ATTEMPTS: usize = 64;
+/// No other is started once their manifests are this large as JSON. Parsed, they take ten times as much.
+const MAX_ATTEMPT_BYTES: usize = 1 << 20;
 
 /// What a batch's changes wait for.
 #[derive(Clone, Copy)]
@@ -71,7 +73,7 @@ impl Waves {
     pub fn schedule(&mut self, children: &mut [TrackedChild], render: &Render, cx: &mut Context<'_>) -> Round {
         self.outcomes.resize_with(children.len(), || None);
         loop {
-            while self.next < self.batch.end && self.attempts.len() < MAX_ATTEMPTS {
+            while self.next < self.batch.end && self.has_room(children) {
                 self.start_child(children, render, cx);
             }
             let mut round = Round::new();
@@ -112,6 +114,11 @@ impl Waves {
         outcomes
     }
 
+    fn has_room(&self, children: &[TrackedChild]) -> bool {
+        let bytes: usize = self.attempts.keys().map(|at| children[*at].desired.size()).sum();
+        self.attempts.len() < MAX_ATTEMPTS && bytes < MAX_ATTEMPT_BYTES
+    }
+
     fn start_batch(&mut self, children: &[TrackedChild]) {
         let place = |child: &TrackedChild| (child.desired.policy.wave, child.desired.id.kind.stage());
         let (start, (wave, stage)) = (self.batch.end, place(&children[self.batch.end]));
@@ -144,7 +151,7 @@ impl Waves {
             _ if child.desired.policy.is_watched_only => child.watched_outcome(&render.rules, cx),
             Ok(()) => child.cached_outcome(&render.rules, cx),
             Err(problem) => {
-                let package_has_crd = self.new_groups.contains(&child.desired.id.kind.group);
+                let package_has_crd = self.new_groups.contains(child.desired.id.kind.group.as_str());
                 let unserved = Unserved { problem: &problem, is_held: gate != Gate::Open, package_has_crd };
                 Some(child.report_unserved(unserved, &render.rules, cx))
             }

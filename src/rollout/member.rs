@@ -72,7 +72,7 @@ impl Member {
     /// `namespace/name`, or only the name.
     pub fn name(&self) -> String {
         let ObjectId { namespace, name, .. } = ObjectId::decode(&self.key).unwrap_or_default();
-        if namespace.is_empty() { name } else { format!("{namespace}/{name}") }
+        if namespace.is_empty() { name.into() } else { format!("{namespace}/{name}") }
     }
 
     pub(super) fn is_ready(&self) -> bool {

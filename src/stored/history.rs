@@ -65,7 +65,7 @@ impl HistoryContent {
         health: &[Rule],
         mask: Mask,
     ) -> Self {
-        let stored = |child: &Desired| StoredChild { digest: child.digest.clone(), object: child.manifest() };
+        let stored = |child: &Desired| StoredChild { digest: child.digest.to_string(), object: child.manifest() };
         Self {
             children: children.map(stored).collect(),
             health: health.to_vec(),

@@ -27,7 +27,7 @@ pub(super) fn merge(
         let mut id = object.id();
         let other = second.iter().map(|(_, other)| other).find(|other| other.id() == id);
         if id.namespace.is_empty() {
-            id.namespace = namespace.to_owned();
+            id.namespace = namespace.into();
         }
         let is_there = |live: &&Value| {
             live.name() == id.name && live.group_kind() == id.kind && ["", &id.namespace].contains(&live.namespace())

@@ -60,7 +60,7 @@ impl<'a> DryRun<'a> {
             return Err(Error::Kind(kind.clone(), error.clone()));
         }
         let mut inventory = parent.recorded_inventory();
-        inventory.namespaces.extend(Some(parent.id().namespace.clone()).filter(|namespace| !namespace.is_empty()));
+        inventory.namespaces.extend(Some(parent.id().namespace.to_string()).filter(|namespace| !namespace.is_empty()));
         let mut notes = Notes::default();
         for (at, kind) in kinds.distinct().filter(|(_, kind)| inventory.kinds.contains(kind)) {
             let resource = &kinds.served[at];

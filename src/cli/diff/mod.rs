@@ -18,7 +18,7 @@ use super::output::{self, inert, paint};
 use super::proposal::Flags;
 use super::show::count;
 use crate::apply::{Action, Effect, Preview};
-use crate::manifest::{ObjectId, to_yaml};
+use crate::manifest::to_yaml;
 use crate::status::mask::Mask;
 
 /// Preview what a package or a parent would change in the cluster
@@ -129,8 +129,8 @@ fn entry(Effect { action, api_version, id, mut message, mut before, mut after }:
     mask.text(&mut message);
     redact::redact(&mut before, &mut after, mask);
     let title = id.to_string();
-    let ObjectId { kind, namespace, name } = id;
-    Entry { action, api_version, kind: kind.kind, namespace, name, message, diff: unified(&before, &after), title }
+    let [kind, namespace, name] = [id.kind.kind, id.namespace, id.name].map(String::from);
+    Entry { action, api_version, kind, namespace, name, message, diff: unified(&before, &after), title }
 }
 
 fn unified(before: &Value, after: &Value) -> String {

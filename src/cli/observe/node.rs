@@ -77,9 +77,9 @@ impl Node {
     pub fn new(Address { api_version, id }: &Address, health: Health, reason: &str, message: &str) -> Self {
         Self {
             api_version: api_version.clone(),
-            kind: id.kind.kind.clone(),
-            namespace: id.namespace.clone(),
-            name: id.name.clone(),
+            kind: id.kind.kind.to_string(),
+            namespace: id.namespace.to_string(),
+            name: id.name.to_string(),
             health,
             reason: reason.to_owned(),
             message: message.to_owned(),

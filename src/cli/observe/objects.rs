@@ -238,7 +238,7 @@ impl Objects {
                 && self.watches.len() < MAX_WATCHES
                 && !self.watches.contains_key(&group)
             {
-                let names = members.iter().map(|address| address.id.name.clone()).collect();
+                let names = members.iter().map(|address| address.id.name.to_string()).collect();
                 let watch = self.watch(&resource, &group, names);
                 self.watches.insert(group, watch);
             }

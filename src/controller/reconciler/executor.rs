@@ -258,7 +258,7 @@ impl LiveObjects for LiveExecutor<'_> {
     }
 
     fn watched(&self, child: &Desired) -> Result<Option<Live>, Verdict> {
-        let named = self.watches.named.get(&(Some(child.api_version.clone()), child.id.clone()));
+        let named = self.watches.named.get(&(Some(child.api_version.to_string()), child.id.clone()));
         named.map_or(Ok(None), |named| named.live.clone())
     }
 

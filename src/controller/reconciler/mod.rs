@@ -162,7 +162,7 @@ impl Reconciler<'_> {
         let is_urgent = matches!(intent, Intent::Apply(_)) && state.may_skip_listing(parent, turn.priority);
         let listing = state.skip_listing(&watches.until_listed(is_urgent).await?);
         let only_watched = state.desired().filter(|child| child.policy.is_watched_only);
-        let references = only_watched.map(|child| (Some(child.api_version.clone()), child.id.clone())).collect();
+        let references = only_watched.map(|child| (Some(child.api_version.to_string()), child.id.clone())).collect();
         watches.named.refresh(&Reader { context, key, parent, client }, references, requeue).await;
         let is_blocked_by_child = match (intent, &self.cluster_inputs) {
             (Intent::Observe { obstacle: Some(obstacle), .. }, Some(inputs)) => inputs.unreadable() == Some(obstacle),

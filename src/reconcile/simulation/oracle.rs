@@ -62,7 +62,7 @@ impl Oracle {
     }
 
     fn is_all_applied(&self, children: &[Desired]) -> bool {
-        children.iter().all(|child| self.applied.get(&child.id) == Some(&child.digest))
+        children.iter().all(|child| self.applied.get(&child.id).is_some_and(|digest| *digest == child.digest))
     }
 
     /// An apply has taken effect. `before` is the object as it was.
