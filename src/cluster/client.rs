@@ -319,7 +319,7 @@ impl Cluster {
 
 /// JSON that is also safe as YAML, which is how the API server reads an apply.
 fn encode(body: &Value) -> String {
-    let text = body.to_string();
+    let text = serde_json::to_string(body).unwrap_or_default();
     // JSON allows these raw. YAML refuses some, and takes others for line breaks.
     let special =
         |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
