@@ -6,6 +6,7 @@
 //! parents must become Ready. `ROLLCALL_SIMULATION_RUNS` sets the number of seeds.
 
 mod api_server;
+mod bounds;
 mod controller;
 mod oracle;
 mod package;

@@ -16,8 +16,9 @@ use crate::plan::hook::{Hook, HookPhases};
 use crate::plan::{Desired, PART_OF};
 use crate::reconcile::dependencies::{self, DependencyState, Parents};
 use crate::reconcile::{
-    ErrorKind, Goal, HealthFacts, HealthRules, HookProgress, HookRun, Outcome, POLL_INTERVAL, Parent, ParentState,
-    Publish, Publisher, RenderInputs, Reply, Request, RequestError, Requeue, Response, Scheduler,
+    ErrorKind, Goal, HealthFacts, HealthRules, Hold, HookProgress, HookRun, Outcome, POLL_INTERVAL, Parent,
+    ParentState, Priority, Publish, Publisher, RenderInputs, Reply, Request, RequestError, Requeue, Response,
+    Scheduler,
 };
 
 /// Why a reconcile did not run to its end.
@@ -85,8 +86,9 @@ impl Reconciler<'_> {
             self.render(parent, state, inputs);
             let unmet =
                 dependencies::check(&Name::Base.id(), parent.id(), self).err().filter(|_| self.name == Name::App);
+            let listing = self.skip_listing(parent, state, requeue);
             (
-                Goal::Install { hold: dependencies::hold(Vec::from_iter(unmet)) },
+                Goal::Install { hold: dependencies::hold(Vec::from_iter(unmet)).or(listing) },
                 Some(Vec::from_iter(state.desired().cloned())),
             )
         };
@@ -143,6 +145,15 @@ impl Reconciler<'_> {
             }
         }
         Ok(true)
+    }
+
+    /// Now and then, a reconcile goes ahead of some kinds' listings. Their end brings the parent back.
+    fn skip_listing(&mut self, parent: &Parent, state: &mut ParentState, requeue: &mut Requeue) -> Option<Hold> {
+        let World { rng, fault_rate, now, .. } = &mut *self.world;
+        let may_skip = state.may_skip_listing(parent, Priority::Health);
+        let is_unlisted = |_: &&GroupKind| may_skip && rng.f32() < *fault_rate;
+        let unlisted = Vec::from_iter(state.inventory().kinds.iter().filter(is_unlisted).cloned());
+        state.skip_listing(&unlisted).inspect(|_| requeue.after(POLL_INTERVAL, *now))
     }
 
     fn render(&mut self, parent: &Parent, state: &mut ParentState, inputs: Inputs) {
