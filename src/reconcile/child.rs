@@ -275,7 +275,7 @@ impl TrackedChild {
         (self.state, self.health) = (ChildState::Unserved(retry), HealthCache::default());
         let waiting = package_has_crd && retry.failures() <= RETRIES_FOR_NEW_CRD;
         let verdict = match () {
-            () if is_held => not_found(),
+            () if is_held && self.last_applied == LastApplied::Nothing => not_found(),
             () if waiting => Verdict::new(Health::NotFound, Child::WAITING, "waits for its CRD"),
             () => Verdict::new(Health::NotFound, Child::APPLY_FAILED, problem),
         };

@@ -103,6 +103,8 @@ pub(crate) struct ParentState {
     pub(super) unrendered: HashMap<ObjectId, HealthCache>,
     /// Set from a request for a retry until changes may next be written.
     pub(super) reruns_failed_jobs: bool,
+    /// Whether a reconcile has gone ahead of a listing.
+    pub(super) has_skipped_listing: bool,
     pub(super) cause_wait: BriefWait,
     pub(super) dependency_wait: BriefWait,
     /// For failures whose end sends no event, such as a missing right. Becoming Ready resets it.

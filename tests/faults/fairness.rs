@@ -92,15 +92,14 @@ fn a_child_that_breaks_during_a_long_listing_shows_and_is_repaired_before_it_end
     rig.controller.signal("KILL");
     restart_into_long_listing(&mut rig);
 
+    break_pod(&other);
+    parent.says("ManifestsNotReady", "CrashLoopBackOff");
     other.delete("ConfigMap", "settings");
     other.find("ConfigMap", "settings");
-    break_pod(&other);
-    parent.says("ManifestsNotReady", "web");
     let reads = |scene: &Scene<'_>| scene.requests().iter().filter(|it| it.verb == "get").count();
     assert_eq!(reads(&rig.scene), 0, "a parent whose children are sound waits for the listing");
 
     rig.heal();
-    parent.says("ManifestsNotReady", "CrashLoopBackOff");
     clean_up(rig, large.into_iter().chain([parent]));
 }
 
@@ -119,7 +118,7 @@ fn during_a_long_listing_nothing_is_changed_or_pruned() {
     let before = other.requests().len();
     restart_into_long_listing(&mut rig);
 
-    parent.says("ManifestsNotReady", "changes wait until the controller has listed every ConfigMap");
+    parent.says("ManifestsNotReady", "writes wait until the controller has listed every ConfigMap");
     let of_config_maps = other.requests().into_iter().skip(before).filter(|it| it.resource == "configmaps");
     assert_eq!(Vec::from_iter(of_config_maps.map(|it| format!("{} {}", it.verb, it.name))), ["get settings"]);
 
@@ -127,6 +126,36 @@ fn during_a_long_listing_nothing_is_changed_or_pruned() {
     other.find_where("ConfigMap", "settings", |settings| settings["data"]["value"] == "2");
     other.until_gone("ConfigMap", "former");
     clean_up(rig, large.into_iter().chain([parent]));
+}
+
+#[test]
+fn a_long_listing_survives_lost_pages_and_one_that_keeps_failing_says_so() {
+    let mut rig = Rig::new("pages");
+    let large = crowd(&rig.scene, 1, PAGE + 1);
+    let parent = &large[0];
+    parent.ready();
+    parent.set(json!({"suspend": true}));
+    parent.ready();
+    rig.controller.signal("KILL");
+    let before = parent.history().len();
+
+    let later_pages = rig.inject("GET", &["/configmaps?", "continue="], Fault::Status(410), 3);
+    rig.controller = Controller::start(rig.proxy.kubeconfig(), &[]);
+    later_pages.until(4);
+    // Its answer to a new generation shows that it has been reconciled.
+    parent.set(json!({"adopt": true}));
+    parent.ready();
+    assert!(parent.history()[before..].iter().all(|state| state["status"]["healthy"] == true));
+
+    rig.controller.signal("KILL");
+    rig.inject("GET", &["/configmaps?", "continue="], Fault::Status(500), usize::MAX);
+    rig.controller = Controller::start(rig.proxy.kubeconfig(), &[]);
+    // Its writes are held, which must not make its children count as missing.
+    parent.says("Suspended", "cannot watch configmaps");
+    rig.heal();
+    parent.ready();
+    parent.set(json!({"suspend": false}));
+    clean_up(rig, large.into_iter());
 }
 
 #[test]

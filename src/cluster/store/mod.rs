@@ -2,13 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Cluster, Error, Query, Raw, Resource, Task, Update, watch};
+
+/// A long listing has shown that the kind can be listed. To give up at one lost page would cost a fleet its Ready.
+const LONG_LISTING_RETRIES: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Freshness {
@@ -51,6 +54,7 @@ struct Shared<T> {
     recovered_at: Mutex<Option<Instant>>,
     closed_at: Mutex<Option<Instant>>,
     has_long_listing: AtomicBool,
+    long_listing_failures: AtomicU32,
     transform: Transform<T>,
     listener: Listener<T>,
 }
@@ -87,7 +91,7 @@ impl<T: Send + Sync + 'static> Store<T> {
 
     /// Whether the first listing is under way, and has more than one page.
     pub fn is_in_long_listing(&self) -> bool {
-        self.shared.has_long_listing.load(Ordering::Relaxed) && self.freshness() == Freshness::Starting
+        self.shared.is_in_long_listing()
     }
 
     /// Whether what was read from it at any time since `start` was fresh.
@@ -161,8 +165,17 @@ fn next_serial() -> u64 {
 impl<T> Shared<T> {
     fn new(transform: Transform<T>, listener: Listener<T>) -> Self {
         let freshness = tokio::sync::watch::Sender::new(Freshness::Starting);
-        let (contents, recovered_at, closed_at, has_long_listing) = Default::default();
-        Self { contents, freshness, recovered_at, closed_at, has_long_listing, transform, listener }
+        let (contents, recovered_at, closed_at, has_long_listing, long_listing_failures) = Default::default();
+        Self {
+            contents,
+            freshness,
+            recovered_at,
+            closed_at,
+            has_long_listing,
+            long_listing_failures,
+            transform,
+            listener,
+        }
     }
 
     fn entry(&self, raw: &Raw) -> Option<Entry<T>> {
@@ -186,6 +199,14 @@ impl<T> Shared<T> {
 
     fn is_failing(&self) -> bool {
         matches!(*self.freshness.borrow(), Freshness::Unavailable(_) | Freshness::Broken(_))
+    }
+
+    fn is_in_long_listing(&self) -> bool {
+        self.has_long_listing.load(Ordering::Relaxed) && *self.freshness.borrow() == Freshness::Starting
+    }
+
+    fn take_retry(&self) -> bool {
+        self.long_listing_failures.fetch_add(1, Ordering::Relaxed) < LONG_LISTING_RETRIES
     }
 
     fn go_live(&self) {
@@ -221,6 +242,7 @@ impl<T> Shared<T> {
             }
             Update::Resumed => return self.go_live(),
             Update::Closed => return *self.closed_at.lock() = Some(Instant::now()),
+            Update::Broken(_) if self.is_in_long_listing() && self.take_retry() => return,
             Update::Broken(error) => {
                 return self.freshness.send_modify(|freshness| {
                     *freshness = match freshness {
