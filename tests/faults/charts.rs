@@ -44,6 +44,20 @@ pub struct Charts<'a> {
     steps: [usize; 2],
 }
 
+/// A rollout that stalls leaves nothing in the log to say why.
+impl Drop for Charts<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let paths = STAGED.map(|name| format!("{}/{name}", releases()));
+            for path in paths.into_iter().chain([format!("{API}/addonbundles/staged")]) {
+                if let Ok(object) = self.scene.world.request("GET", &path, &Value::Null) {
+                    eprintln!("{path}: {} {}", object["metadata"]["annotations"], object["status"]);
+                }
+            }
+        }
+    }
+}
+
 impl<'a> Charts<'a> {
     pub fn start(world: &'a World) -> Self {
         let scene = Scene::within(world, "charts");
@@ -137,11 +151,17 @@ impl<'a> Charts<'a> {
 
     /// Goes on until each kind of step has been taken, deletes everything, and checks what was recorded.
     pub fn finish(mut self) -> [usize; 2] {
-        while self.steps[0] < 2 || self.steps[1] < 3 {
+        // Under faults, a bad change may miss its short deadline before it is applied. Then another must follow.
+        let [rollouts, changes] = self.steps;
+        let needed = [
+            if self.has_run_bad("canary") { 2 } else { rollouts + 3 },
+            if self.has_run_bad(SOLO) { 3 } else { changes + 5 },
+        ];
+        while self.steps[0] < needed[0] || self.steps[1] < needed[1] {
             let before = self.steps;
             until(&format!("the steps {before:?} to end"), || {
                 self.advance();
-                (0..2).any(|cycle| self.steps[cycle] > before[cycle] && before[cycle] < 2 + cycle)
+                (0..2).any(|cycle| self.steps[cycle] > before[cycle] && before[cycle] < needed[cycle])
             });
         }
         until(&format!("the last steps {:?} to end", self.steps), || {
@@ -153,6 +173,11 @@ impl<'a> Charts<'a> {
         assert!(self.scene.list("Deployment").is_empty() && self.scene.list("Secret").is_empty());
         self.check();
         self.steps
+    }
+
+    fn has_run_bad(&self, parent: &str) -> bool {
+        let [_, workloads, _] = &self.recordings;
+        workloads.states().iter().any(|state| name(state) == parent && image(state).ends_with(BAD))
     }
 
     fn check(&self) {
@@ -171,8 +196,7 @@ impl<'a> Charts<'a> {
                 workload.iter().all(|state| state["metadata"]["uid"] == workload[0]["metadata"]["uid"]),
                 "{name} was deleted"
             );
-            let has_run_bad = workload.iter().any(|state| image(state).ends_with(BAD));
-            assert_eq!(has_run_bad, !name.starts_with("rest"), "{name}");
+            assert_eq!(self.has_run_bad(name), !name.starts_with("rest"), "{name}");
             let writes = parent.windows(2).filter(|pair| pair[0]["status"] != pair[1]["status"]).map(|pair| &pair[1]);
             writes
                 .filter(|state| state["status"]["healthy"] == true)
