@@ -3,10 +3,10 @@
 use rollcall::controller::{Controller, Error};
 use serde_json::json;
 
-use super::Rig;
+use super::{Rig, inject};
 use crate::support::proxy::Fault;
-use crate::support::scene::{annotated, config_map};
-use crate::support::world::{PATIENCE, RUNTIME};
+use crate::support::scene::{Scene, annotated, config_map};
+use crate::support::world::{PATIENCE, RUNTIME, World};
 
 #[test]
 fn a_failed_read_of_a_storage_class_is_not_remembered() {
@@ -71,4 +71,18 @@ fn a_background_task_that_panics_stops_the_controller() {
     let run = async { Controller::new(kube::Client::new(service, "default")).run(std::future::pending()).await };
     let stopped = RUNTIME.block_on(async { tokio::time::timeout(*PATIENCE, run).await }).expect("it went on running");
     assert!(matches!(&stopped, Err(Error::TaskPanicked(task)) if task.starts_with("the watch of ")), "{stopped:?}");
+}
+
+#[test]
+fn a_rollout_s_package_is_stored_after_a_write_that_failed() {
+    // Its stored state would disturb the rigs that follow.
+    let world = World::new();
+    let (proxy, scene) = (world.proxy(), Scene::within(&world, "package-retry"));
+    let _controller = crate::support::world::Controller::start(proxy.kubeconfig(), &[]);
+    let writes = inject(&proxy, "POST", &["/secrets?"], Fault::Status(500), 1);
+    let source = json!({"files": {"a.yaml": config_map("a", "1")}});
+    scene.bundle_with("package-retry", json!({"source": source, "rollout": {"stages": [{"name": "all"}]}}));
+
+    scene.bundle_reason("Ready", "Loaded");
+    assert!(writes.count() >= 2, "the status must wait for a write that succeeds");
 }
