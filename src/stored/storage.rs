@@ -4,7 +4,7 @@
 //! old chunks. So a kill at any step leaves the old record or the new one whole, and a deposed leader can overwrite
 //! nothing. At worst chunks are left that no head refers to.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -56,9 +56,16 @@ pub(crate) struct Storage {
 /// The records that have been seen, so that a parent without one costs no request.
 #[derive(Default)]
 struct Known {
-    heads: HashSet<String>,
+    heads: HashMap<String, Presence>,
     is_listed: bool,
     is_forbidden: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Presence {
+    Stored,
+    /// A write or a delete is under way or has failed, and may have taken effect.
+    Uncertain,
 }
 
 impl Storage {
@@ -71,11 +78,16 @@ impl Storage {
         &self.namespace
     }
 
-    /// Whether this process has seen the record. None if it has not, and has no listing yet.
-    pub fn has_seen(&self, subject: &Subject) -> Option<bool> {
+    /// Whether a read may find the record. None if this process has not come across it, and has no listing yet.
+    pub fn may_exist(&self, subject: &Subject) -> Option<bool> {
         let known = self.known.lock();
-        let is_seen = !known.heads.is_empty() && known.heads.contains(&subject.name());
+        let is_seen = !known.heads.is_empty() && known.heads.contains_key(&subject.name());
         (is_seen || known.is_listed).then_some(is_seen)
+    }
+
+    /// Whether the API server's last answer about the record was that it exists.
+    pub fn is_stored(&self, subject: &Subject) -> bool {
+        self.known.lock().heads.get(&subject.name()) == Some(&Presence::Stored)
     }
 
     /// In place of a listing, for a controller that never stores anything.
@@ -102,7 +114,7 @@ impl Storage {
             self.known.lock().heads.remove(&subject.name());
             return Ok(Read::Absent);
         };
-        self.known.lock().heads.insert(subject.name());
+        self.note(subject.name(), Presence::Stored);
         if let Some(format) = encoding::newer_format(&head) {
             return Err(Error::NewerFormat(format));
         }
@@ -144,8 +156,7 @@ impl Storage {
         let encode =
             move || encoding::encode(&owned, &write_id, &summary, &to_json(&content)?).map_err(Error::Encoding);
         let Encoded { head, chunks, content_digest } = on_a_thread(encode).await?;
-        // Before the first request, which may take effect even if it fails.
-        self.known.lock().heads.insert(subject.name());
+        self.note(subject.name(), Presence::Uncertain);
         for chunk in chunks {
             self.create(chunk).await?;
         }
@@ -153,6 +164,7 @@ impl Storage {
             None => self.create(head).await?,
             Some(previous) => self.patch(subject, previous, head).await?,
         };
+        self.note(subject.name(), Presence::Stored);
         if let Some(previous) = previous {
             self.delete_chunks(subject, previous).await;
         }
@@ -177,6 +189,7 @@ impl Storage {
 
     /// Deletes a record without reading it. The garbage collection takes any chunks after its first.
     pub async fn discard(&self, subject: &Subject) -> Result<(), Error> {
+        self.note(subject.name(), Presence::Uncertain);
         self.cluster.delete_by_name(&self.secrets, &self.namespace, &subject.name()).await?;
         self.known.lock().heads.remove(&subject.name());
         Ok(())
@@ -195,6 +208,7 @@ impl Storage {
     }
 
     pub async fn remove(&self, subject: &Subject, version: &Version) -> Result<(), Error> {
+        self.note(subject.name(), Presence::Uncertain);
         self.cluster.delete(&self.secrets, &self.header(subject, version)).await?;
         self.known.lock().heads.remove(&subject.name());
         self.delete_chunks(subject, version).await;
@@ -207,15 +221,25 @@ impl Storage {
         let mut known = self.known.lock();
         known.is_listed |= matches!(result, Ok(_) | Err(Error::Forbidden(_)));
         known.is_forbidden = matches!(result, Err(Error::Forbidden(_)));
-        known.heads.extend(result.iter().flatten().filter(|it| it.is_head).map(|it| it.subject.name()));
+        // A write or a delete may have overtaken the listing, so what it has left uncertain stays so.
+        for head in result.iter().flatten().filter(|it| it.is_head) {
+            known.heads.entry(head.subject.name()).or_insert(Presence::Stored);
+        }
         result
     }
 
     /// Fails if the Secret has changed since it was listed.
     pub async fn delete(&self, secret: &Listed) -> Result<(), Error> {
+        if secret.is_head {
+            self.note(secret.subject.name(), Presence::Uncertain);
+        }
         self.cluster.delete(&self.secrets, &secret.metadata).await?;
         self.known.lock().heads.remove(secret.metadata.name());
         Ok(())
+    }
+
+    fn note(&self, head: String, presence: Presence) {
+        self.known.lock().heads.insert(head, presence);
     }
 
     async fn list_labelled(&self, selector: &str) -> Result<Vec<Listed>, Error> {

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Rig, inject};
 use crate::support::proxy::Fault;
 use crate::support::scene::{Scene, annotated, config_map};
-use crate::support::world::{PATIENCE, RUNTIME, World};
+use crate::support::world::{PATIENCE, RUNTIME, World, until};
 
 #[test]
 fn a_failed_read_of_a_storage_class_is_not_remembered() {
@@ -74,15 +74,29 @@ fn a_background_task_that_panics_stops_the_controller() {
 }
 
 #[test]
-fn a_rollout_s_package_is_stored_after_a_write_that_failed() {
+fn a_rollout_s_package_is_stored_after_a_write_or_a_delete_that_failed() {
     // Its stored state would disturb the rigs that follow.
     let world = World::new();
     let (proxy, scene) = (world.proxy(), Scene::within(&world, "package-retry"));
     let _controller = crate::support::world::Controller::start(proxy.kubeconfig(), &[]);
     let writes = inject(&proxy, "POST", &["/secrets?"], Fault::Status(500), 1);
-    let source = json!({"files": {"a.yaml": config_map("a", "1")}});
-    scene.bundle_with("package-retry", json!({"source": source, "rollout": {"stages": [{"name": "all"}]}}));
-
-    scene.bundle_reason("Ready", "Loaded");
+    let publish = |value: &str| {
+        let source = json!({"files": {"a.yaml": config_map("a", value)}});
+        scene.bundle_with("package-retry", json!({"source": source, "rollout": {"stages": [{"name": "all"}]}}));
+        scene.bundle_reason("RolledOut", "RolledOut");
+    };
+    let stored = || {
+        let secrets = world.get("/api/v1/namespaces/rollcall-system/secrets").unwrap();
+        Vec::from_iter(secrets["items"].as_array().unwrap().iter().map(|it| it["metadata"]["name"].clone()))
+    };
+    publish("1");
     assert!(writes.count() >= 2, "the status must wait for a write that succeeds");
+    let first = stored().remove(0);
+
+    // The delete takes effect, but the controller never learns that.
+    inject(&proxy, "DELETE", &["/secrets/"], Fault::CutAfter, usize::MAX);
+    publish("2");
+    until("the first package to go", || !stored().contains(&first));
+    publish("1");
+    assert!(stored().contains(&first), "a package that is needed again must be stored again");
 }

@@ -94,7 +94,7 @@ impl BundleScope<'_> {
         let head = match &mut state.head {
             Some(head) => head,
             None => {
-                let may_exist = storage.has_seen(&subject).unwrap_or(loaded.is_some());
+                let may_exist = storage.may_exist(&subject).unwrap_or(loaded.is_some());
                 state.head.insert(match if may_exist { storage.read(&subject).await? } else { Read::Absent } {
                     Read::Found(version, summary, IgnoredAny) => Head { version: Some(version), summary },
                     Read::Damaged(version) => Head { version: Some(version), summary: <_>::default() },
@@ -120,7 +120,7 @@ impl BundleScope<'_> {
     /// The stored versions of this package, if there are any.
     pub(super) async fn read_last_good(self, package: &str) -> Option<Arc<Repository>> {
         let (storage, subject, package) = (&self.context.storage, self.subject(), package.to_owned());
-        if storage.has_seen(&subject) == Some(false) {
+        if storage.may_exist(&subject) == Some(false) {
             return None;
         }
         let Ok(Read::Found(_, PackageSummary { package: stored, .. }, content)) = storage.read(&subject).await else {

@@ -29,8 +29,6 @@ pub(super) struct RolloutState {
     followed: Option<Arc<Entry<Bundle>>>,
     /// The packages that are stored, or that cannot be.
     settled: BTreeSet<String>,
-    /// Those whose write has failed. Storage counts them as seen, since it may have taken effect.
-    unconfirmed: BTreeSet<String>,
 }
 
 fn members(parents: &Parents) -> impl Iterator<Item = &Member> {
@@ -140,7 +138,7 @@ impl BundleScope<'_> {
                 continue;
             }
             let (subject, loaded) = (self.revision_subject(revision), self.source.loaded_with(revision));
-            if storage.has_seen(&subject) != Some(true) || state.unconfirmed.contains(revision) {
+            if !storage.is_stored(&subject) {
                 let Some(loaded) = loaded else { continue };
                 let summary =
                     PackageSummary { package: loaded.package.clone(), revisions: [revision.to_owned()].into() };
@@ -148,10 +146,7 @@ impl BundleScope<'_> {
                 match storage.write(&subject, None, &summary, content).await {
                     // With a conflict, another shard has stored it.
                     Ok(_) | Err(Error::Conflict) => {}
-                    Err(error @ Error::Request(_)) => {
-                        state.unconfirmed.insert(revision.to_owned());
-                        return Err(error);
-                    }
+                    Err(error @ Error::Request(_)) => return Err(error),
                     Err(error) => {
                         let what =
                             "cannot store a package, so after a restart the parents that wait on it are not repaired";
@@ -159,7 +154,6 @@ impl BundleScope<'_> {
                     }
                 }
             }
-            state.unconfirmed.remove(revision);
             state.settled.insert(revision.to_owned());
         }
         Ok(())

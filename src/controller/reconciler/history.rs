@@ -60,7 +60,7 @@ impl Reconciler<'_> {
         }
         let stored_from = self.history.stored_from.get_or_insert_with(|| rendered_from.clone());
         let is_outdated = self.cluster_inputs.is_some() && stored_from != rendered_from;
-        entry.stored &= self.context.storage.has_seen(&subject(self.parent, entry.number)) != Some(false);
+        entry.stored &= self.context.storage.may_exist(&subject(self.parent, entry.number)) != Some(false);
         let may_store =
             spec.settings.history_limit() > 0 && !self.context.storage.is_forbidden() && self.state.is_complete();
         if (!entry.stored || is_outdated) && may_store && self.store_render(package, &entry).await {

@@ -9,7 +9,6 @@
 //! ```
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::build::PendingBuild;
 use super::holds::Holds;
@@ -18,6 +17,7 @@ use super::package::{ResolvedPackage, is_applied};
 use super::parent_writer::ParentWriter;
 use super::stored_render::{self, StoredRender};
 use super::values::Values;
+use super::watches::LISTING_WAIT;
 use crate::apply::now;
 use crate::backoff::TRANSIENT;
 use crate::cluster::{Cluster, Freshness};
@@ -29,9 +29,6 @@ use crate::reconcile::{BriefWait, Hold, Parent, ParentState, Priority, RenderInp
 use crate::render::Input;
 use crate::status::{Obstacle, Reason};
 use crate::stored::{self, Origin, Output, Previous, RenderContent, RenderSummary};
-
-/// How long a worker waits for a new watch's first listing, before it turns to another parent.
-const LISTING_WAIT: Duration = Duration::from_secs(1);
 
 /// What is kept of a parent's builds between reconciles.
 #[derive(Default)]

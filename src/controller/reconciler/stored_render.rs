@@ -46,7 +46,7 @@ impl StoredRender {
         match *self.head.lock() {
             Head::Absent | Head::Damaged(_) => false,
             Head::Outdated | Head::Found(_) => true,
-            Head::Unread => context.storage.has_seen(&subject(parent)).unwrap_or(true),
+            Head::Unread => context.storage.may_exist(&subject(parent)).unwrap_or(true),
         }
     }
 
@@ -58,7 +58,7 @@ impl StoredRender {
     }
 
     pub fn is_seen(&self, context: &Context, parent: &Parent) -> bool {
-        context.storage.has_seen(&subject(parent)) == Some(true)
+        context.storage.may_exist(&subject(parent)) == Some(true)
     }
 
     pub fn is_unread(&self) -> bool {

@@ -17,7 +17,7 @@ use crate::manifest::{GroupKind, ObjectId};
 use crate::reconcile::{Parent, ParentState};
 
 /// How long a worker waits for a new watch's first listing, before it turns to another parent.
-const LISTING_WAIT: Duration = Duration::from_millis(500);
+pub(super) const LISTING_WAIT: Duration = Duration::from_millis(500);
 
 /// Watches are shared among parents, and one ends soon after the last parent lets go of it.
 #[derive(Default)]
