@@ -97,6 +97,11 @@ impl Running {
         });
     }
 
+    /// A signal's name, such as TERM.
+    fn signal(&self, signal: &str) {
+        run(Command::new("kill").args([&format!("-{signal}"), &self.process.id().to_string()]), "").success();
+    }
+
     #[track_caller]
     fn end(mut self) -> Output {
         let code = eventually("the command to end", || self.process.try_wait().unwrap()).code().unwrap();

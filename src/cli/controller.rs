@@ -71,7 +71,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     }
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     super::allocator::return_freed_memory();
-    let shutdown = super::sandbox::interruption()?;
+    let interrupted = super::signals::interruption()?;
+    let shutdown = async { _ = interrupted.await };
     let options = Options {
         repository_root: args.repository_root,
         listen: args.listen,

@@ -8,7 +8,8 @@ use include_dir::{Dir, include_dir};
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
-use super::sandbox::{interruption, shell_word};
+use super::sandbox::shell_word;
+use super::signals::interruption;
 use super::{Outcome, output};
 use crate::controller::Controller;
 use crate::sandbox::{Options, Sandbox};
@@ -38,7 +39,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let interrupted = interruption()?;
     tokio::select! {
         result = demonstrate(args.keep) => result.map(|()| Outcome::Success),
-        () = interrupted => Ok(args.keep.into()),
+        _ = interrupted => Ok(args.keep.into()),
     }
 }
 

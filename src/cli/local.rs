@@ -1,25 +1,32 @@
 //! `--local`: runs the controller inside a command, for one parent and with the user's rights.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use futures::FutureExt;
 use serde_json::Value;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::installation::crds::{self, State};
 use super::installation::{access, leader};
 use super::show::span;
+use super::signals::interruption;
 use super::target::Target;
 use super::{Outcome, output};
 use crate::api::BUNDLE;
 use crate::api::local::LocalMark;
 use crate::cluster::{Cluster, Resource};
-use crate::controller::{Controller, Options};
+use crate::controller::{Controller, Error, LocalProgress, Options};
+use crate::manifest::ObjectId;
 use crate::plan::OnlyParent;
 use crate::stored;
 
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long Ctrl-C lets a reconcile go on.
+const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub(super) struct Local {
@@ -104,19 +111,29 @@ impl Local {
         let watch_namespace = reach(&cluster, &only.id.namespace).await?;
         let options = Options { watch_namespace, state_namespace: Some(state_namespace), ..<_>::default() };
 
-        let ((stop, stopped), has_reported) = (oneshot::channel::<()>(), Arc::new(Notify::new()));
-        let late = format!("{} could not be reconciled within {}", only.id, span(REFRESH_TIMEOUT));
-        let controller = Controller::new(client).with_options(options).only_for(only, has_reported.clone());
-        let mut controller = Box::pin(controller.run(async { _ = stopped.await }));
+        let interrupted = interruption()?;
+        let (stop, stopped) = oneshot::channel::<()>();
+        let progress = Arc::new(LocalProgress::default());
+        let mut controller = Box::pin(reconcile(client, options, &only, &progress, stopped));
         let command = async {
             if refreshes {
-                tokio::time::timeout(REFRESH_TIMEOUT, has_reported.notified()).await.ok().context(late)?;
+                timeout(REFRESH_TIMEOUT, progress.has_reported.notified())
+                    .await
+                    .ok()
+                    .with_context(|| format!("{} could not be reconciled within {}", only.id, span(REFRESH_TIMEOUT)))?;
             }
             command.await
         };
         let outcome = tokio::select! {
             outcome = Box::pin(command) => outcome,
             ended = &mut controller => return Err(ended.err().context("the reconcile ended too soon")?.into()),
+            never = note_wait(&only.id, &progress) => match never {},
+            code = interrupted => {
+                // The controller releases the Lease as it ends, so that the next command need not wait for it.
+                drop(stop);
+                let _ = timeout(INTERRUPT_TIMEOUT, controller).await;
+                std::process::exit(code);
+            }
         };
         drop(stop);
         controller.await?;
@@ -125,6 +142,32 @@ impl Local {
         }
         outcome
     }
+}
+
+/// Runs the controller until `stopped`. If it loses the Lease, as after a pause of this machine, it starts anew.
+async fn reconcile(
+    client: kube::Client,
+    options: Options,
+    only: &OnlyParent,
+    progress: &Arc<LocalProgress>,
+    stopped: oneshot::Receiver<()>,
+) -> Result<(), Error> {
+    let stopped = stopped.map(drop).shared();
+    loop {
+        let controller = Controller::new(client.clone()).with_options(options.clone());
+        match controller.only_for(only.clone(), progress.clone()).run(stopped.clone()).await {
+            Err(Error::LeadershipLost) => {}
+            result => return result,
+        }
+    }
+}
+
+async fn note_wait(id: &ObjectId, progress: &LocalProgress) -> Infallible {
+    progress.is_waiting.notified().await;
+    output::note(&output::inert(&format!(
+        "Another command with --local is reconciling {id}. This one takes over when that ends, or 15s after it was killed."
+    )));
+    std::future::pending().await
 }
 
 /// Whoever may not see the Leases is taken at their word that there is none.

@@ -29,6 +29,7 @@ mod rollout;
 mod rotate;
 mod sandbox;
 mod show;
+mod signals;
 mod status;
 mod suspend;
 mod target;

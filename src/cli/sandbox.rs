@@ -1,8 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
-
+use super::signals::interruption;
 use super::{Outcome, output};
 use crate::sandbox::{Options, Sandbox};
 
@@ -33,19 +32,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let interrupted = interruption()?;
     tokio::select! {
         result = serve(args) => result,
-        () = interrupted => Ok(Outcome::Success),
+        _ = interrupted => Ok(Outcome::Success),
     }
-}
-
-/// Completes on SIGINT or SIGTERM, which from this call on no longer kill the process.
-pub(super) fn interruption() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }
 
 /// Returns only if something fails.

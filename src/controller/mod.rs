@@ -33,7 +33,7 @@ use crate::cluster::Cluster;
 use crate::plan::{OnlyParent, Shard};
 use crate::tools;
 use context::Context;
-use leader::Election;
+use leader::{Election, Lock};
 use metrics::Metrics;
 pub use operator::{Addon, crd_of};
 pub use options::{Error, Options};
@@ -45,13 +45,22 @@ pub struct Controller {
     options: Options,
     addon: Option<Addon>,
     only: Option<OnlyParent>,
-    has_reported: Arc<Notify>,
+    progress: Arc<LocalProgress>,
+}
+
+/// What a controller for one parent tells the command that runs it.
+#[derive(Default)]
+pub(crate) struct LocalProgress {
+    /// Another command holds the parent's Lease.
+    pub is_waiting: Notify,
+    /// The parent's stored status is this controller's finding.
+    pub has_reported: Notify,
 }
 
 impl Controller {
     /// Serves AddonBundles, their releases and their own kinds.
     pub fn new(client: kube::Client) -> Self {
-        Self { client, options: Options::default(), addon: None, only: None, has_reported: Arc::default() }
+        Self { client, options: Options::default(), addon: None, only: None, progress: Arc::default() }
     }
 
     /// Serves one addon, through a kind that the caller defines. Rollcall's own CRDs are not needed.
@@ -65,18 +74,18 @@ impl Controller {
         Self { options, ..self }
     }
 
-    /// Leaves every other parent and bundle alone. Notifies once the parent's stored status is this controller's finding.
+    /// Leaves every other parent and bundle alone, and takes turns with other commands that reconcile this one.
     #[cfg(feature = "cli")]
-    pub(crate) fn only_for(self, parent: OnlyParent, has_reported: Arc<Notify>) -> Self {
-        Self { only: Some(parent), has_reported, ..self }
+    pub(crate) fn only_for(self, parent: OnlyParent, progress: Arc<LocalProgress>) -> Self {
+        Self { only: Some(parent), progress, ..self }
     }
 
     /// Runs until `shutdown` completes, then lets the reconciles under way finish. Dropping the future stops at once.
     pub async fn run(self, shutdown: impl Future<Output = ()> + Send) -> Result<(), Error> {
-        let Self { client, options, addon, only, has_reported } = self;
+        let Self { client, options, addon, only, progress } = self;
         let mut shard =
             Shard::new(options.watch_namespace.as_deref(), options.selector.as_deref()).map_err(Error::Options)?;
-        shard.only = only;
+        shard.only.clone_from(&only);
         options.check_state_namespace()?;
         let metrics = Arc::new(Metrics::new());
         let cluster = Cluster::new(client).counted(metrics.request_counter());
@@ -94,18 +103,30 @@ impl Controller {
         let work = async {
             let context = Arc::new(Context::new(cluster.clone(), shard, &options, addon, metrics));
             probes.attach(&context);
-            manager::run(context, &has_reported, shutdown.clone()).await;
+            manager::run(context, &progress.has_reported, shutdown.clone()).await;
         };
         let lead_and_work = async {
-            let Some(duration) = options.lease else {
+            let election = if let Some(OnlyParent { id, .. }) = &only {
+                let namespace = options.state_namespace_or_default();
+                match Election::lock_parent(&cluster, &namespace, id, &progress.is_waiting, shutdown.clone()).await {
+                    Lock::Held(election) => Some(*election),
+                    Lock::Refused => None,
+                    Lock::Abandoned => return Ok(()),
+                }
+            } else if let Some(duration) = options.lease {
+                let mut election = Election::new(&cluster, lease_name, duration, tools::missing_for_controller().await);
+                tokio::select! {
+                    () = election.acquire(|standing_by| probes.set_standing_by(standing_by)) => probes.set_standing_by(false),
+                    () = shutdown.clone() => return Ok(()),
+                }
+                Some(election)
+            } else {
+                None
+            };
+            let Some(mut election) = election else {
                 work.await;
                 return Ok(());
             };
-            let mut election = Election::new(&cluster, lease_name, duration, tools::missing_for_controller().await);
-            tokio::select! {
-                () = election.acquire(|standing_by| probes.set_standing_by(standing_by)) => probes.set_standing_by(false),
-                () = shutdown.clone() => return Ok(()),
-            }
             tokio::select! {
                 () = election.hold() => return Err(Error::LeadershipLost),
                 () = work => {}

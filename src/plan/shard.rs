@@ -20,6 +20,7 @@ pub(crate) struct Shard {
     pub only: Option<OnlyParent>,
 }
 
+#[derive(Clone)]
 pub(crate) struct OnlyParent {
     pub id: ObjectId,
     pub bundle: String,

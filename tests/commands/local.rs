@@ -3,13 +3,13 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Running, account, assert_ends, folder, rollcall};
 use crate::support::command::{self, PROGRAMS, assert_contains, run};
 use crate::support::parent::condition;
-use crate::support::scene::{API, Scene, config_map};
-use crate::support::world::{World, is_write, until};
+use crate::support::scene::{API, Scene, config_map, deployment};
+use crate::support::world::{World, eventually, is_write, until};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/chart");
 
@@ -94,6 +94,45 @@ fn a_whole_life_without_a_controller_and_then_one_takes_over_with_no_write() {
     assert_eq!(controller.metric("rollcall_builds_total"), 0.0, "it takes the render that the command stored");
     assert_ends(&web("--local --set replicas=3"), 0, &["A controller holds Lease default/rollcall", "is ready"]);
     assert_eq!(controller.metric("rollcall_builds_total"), 1.0);
+}
+
+#[test]
+fn commands_for_one_parent_take_turns_and_leave_no_lease() {
+    const WAITS: &str = "Another command with --local is reconciling AddonRelease turns/app";
+    let world = World::new();
+    let scene = Scene::within(&world, "turns");
+    let [broken, sound] = ["app:does-not-exist", "app:1"].map(|it| folder(&[("a.yaml", &deployment("app", "1", it))]));
+    let start = |package: &tempfile::TempDir, name: &str| {
+        Running::start(&scene, &format!("install {} --name {name} --local", package.path().display()), "")
+    };
+    let leases = || -> Vec<Value> {
+        let list = world.get("/apis/coordination.k8s.io/v1/namespaces/rollcall-system/leases").unwrap();
+        list["items"].as_array().unwrap().clone()
+    };
+
+    let mut first = start(&broken, "app");
+    first.says("ImagePullBackOff");
+    let held = leases().remove(0);
+    let mut second = start(&broken, "app");
+    second.says(WAITS);
+    let other = folder(&[("a.yaml", &config_map("other", "1"))]);
+    let other = start(&other, "other").end();
+    assert!(other.code == 0 && !other.stderr.contains("Another command"), "{other:?}");
+
+    first.signal("INT");
+    assert_eq!(first.end().code, 130);
+    let taken = eventually("the second command's Lease", || leases().pop());
+    assert_ne!(taken["metadata"]["uid"], held["metadata"]["uid"], "it must be released, and not expire");
+    second.says("ImagePullBackOff");
+
+    // To the next command, one that is frozen is like one that was killed.
+    second.signal("STOP");
+    assert_ends(&start(&sound, "app").end(), 0, &[WAITS, "is ready"]);
+    let applies = || world.requests().into_iter().filter(|it| is_write(it) && it.resource == "deployments").count();
+    let before = applies();
+    second.signal("CONT");
+    assert_ends(&second.end(), 0, &["is ready"]);
+    assert_eq!((applies(), leases()), (before, Vec::new()));
 }
 
 #[test]

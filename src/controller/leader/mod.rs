@@ -7,6 +7,8 @@
 //! The leader stops writing two thirds of that duration after it *began* its last successful renewal. The last third
 //! is the margin for writes that are already in flight.
 
+mod parent_lock;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::api::leader_info::{LEADER_ANNOTATION, LeaderInfo};
 use crate::cluster::{Cluster, Error, Raw, Resource};
 use crate::manifest::Object;
+pub(super) use parent_lock::Lock;
 
 pub(super) struct Election {
     /// The client that reconciles use. It refuses to write after `leading_until`.
@@ -23,7 +26,10 @@ pub(super) struct Election {
     /// The client for the Lease itself, which may always write.
     cluster: Cluster,
     leases: Arc<Resource>,
+    namespace: String,
     name: String,
+    /// Whether its holder releases the Lease by deleting it, so as to leave nothing behind.
+    is_transient: bool,
     identity: String,
     /// What this replica puts on the Lease.
     annotations: Value,
@@ -50,7 +56,9 @@ impl Election {
             fenced: cluster.clone(),
             cluster: cluster.unfenced(),
             leases: Resource::leases(),
+            namespace: cluster.default_namespace().to_owned(),
             name,
+            is_transient: false,
             identity,
             // A Lease counts whole seconds.
             duration: Duration::from_secs(duration.as_secs().clamp(2, 3600)),
@@ -100,17 +108,21 @@ impl Election {
         }
     }
 
-    /// Stops all writes and clears the Lease's holder, so that a standby need not wait for it to expire.
+    /// Stops all writes and gives up the Lease, so that a standby need not wait for it to expire.
     pub async fn release(mut self) {
         self.fenced.allow_writes_until(std::time::Instant::now());
         let time_limit = (self.duration / 2).min(Duration::from_secs(10));
         let release = async {
             while let Some(lease) = self.read().await?.filter(|lease| lease["spec"]["holderIdentity"] == self.identity)
             {
-                match self.patch(&lease, json!({"holderIdentity": null})).await {
+                let released = match self.is_transient {
+                    true => self.cluster.delete(&self.leases, &lease).await.map(drop),
+                    false => self.patch(&lease, json!({"holderIdentity": null})).await.map(drop),
+                };
+                match released {
                     // One of our own renewals was still in flight and has changed the Lease. Read it again.
                     Err(error) if error.is_conflict() => {}
-                    result => return result.map(drop),
+                    result => return result,
                 }
             }
             Ok::<(), Error>(())
@@ -134,12 +146,10 @@ impl Election {
         };
         let written = match lease {
             // The holder of a deleted Lease may still be writing, so it gets a whole duration to create it again.
-            None if began >= self.leading_until && self.unchanged_for().is_some_and(|time| time < self.duration) => {
-                return Ok(false);
-            }
+            None if !self.is_transient && began >= self.leading_until && self.has_changed_lately() => return Ok(false),
             None => {
                 spec["acquireTime"] = now.into();
-                let metadata = json!({"name": self.name, "namespace": self.cluster.default_namespace(), "annotations": self.annotations});
+                let metadata = json!({"name": self.name, "namespace": self.namespace, "annotations": self.annotations});
                 self.cluster.create(&self.leases, &json!({"metadata": metadata, "spec": spec})).await?
             }
             Some(lease) if lease["spec"]["holderIdentity"] == self.identity => self.patch(&lease, spec).await?,
@@ -158,7 +168,7 @@ impl Election {
 
     /// Reads the Lease, and notes the time if its spec has changed.
     async fn read(&mut self) -> Result<Option<Value>, Error> {
-        let lease = self.cluster.read(&self.leases, self.cluster.default_namespace(), &self.name).await?;
+        let lease = self.cluster.read(&self.leases, &self.namespace, &self.name).await?;
         let current = lease.clone().unwrap_or_default();
         if self.observed.as_ref().map_or(&Value::Null, |observed| &observed.lease["spec"]) != &current["spec"] {
             self.observed = Some(Observed { lease: current, since: Instant::now() });
@@ -168,6 +178,10 @@ impl Election {
 
     fn unchanged_for(&self) -> Option<Duration> {
         self.observed.as_ref().map(|observed| observed.since.elapsed())
+    }
+
+    fn has_changed_lately(&self) -> bool {
+        self.unchanged_for().is_some_and(|time| time < self.duration)
     }
 
     /// Whether the Lease has been released or has expired.
