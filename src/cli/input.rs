@@ -1,11 +1,21 @@
 //! Files that the user names. `-` is standard input.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use parking_lot::Mutex;
 
 use crate::manifest::{self, Manifest, yaml};
+
+static PIPES: Mutex<Pipes> = Mutex::new(Pipes { read: BTreeMap::new(), rewound: BTreeMap::new() });
+
+/// What standard input, and any path such as `<(...)`, has given.
+struct Pipes {
+    read: BTreeMap<PathBuf, Vec<u8>>,
+    rewound: BTreeMap<PathBuf, Vec<u8>>,
+}
 
 /// How a path is written in messages.
 pub(super) fn label(path: &Path) -> String {
@@ -17,6 +27,25 @@ pub(super) fn read_text(path: &Path) -> anyhow::Result<String> {
 }
 
 pub(super) fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
+    if path != "-" && path.is_file() {
+        return read_once(path);
+    }
+    let mut pipes = PIPES.lock();
+    if let Some(bytes) = pipes.rewound.remove(path) {
+        return Ok(bytes);
+    }
+    let bytes = read_once(path)?;
+    pipes.read.entry(path.to_owned()).or_insert_with(|| bytes.clone());
+    Ok(bytes)
+}
+
+/// Lets each pipe be read once more, for a command that starts over.
+pub(super) fn rewind() {
+    let mut pipes = PIPES.lock();
+    pipes.rewound = pipes.read.clone();
+}
+
+fn read_once(path: &Path) -> anyhow::Result<Vec<u8>> {
     let cannot_read = || format!("cannot read {}", label(path));
     let reader: Box<dyn Read> = if path == "-" {
         Box::new(std::io::stdin())

@@ -18,6 +18,7 @@ mod input;
 mod install;
 mod installation;
 mod local;
+mod namespace;
 mod observe;
 mod output;
 mod proposal;
@@ -98,6 +99,8 @@ enum Outcome {
     Success,
     /// Not ready, different, or a check failed: 1.
     Failure,
+    /// Ended by a signal, with the code that a shell gives for it.
+    Interrupted(u8),
 }
 
 impl From<bool> for Outcome {
@@ -149,6 +152,7 @@ pub fn main() -> ExitCode {
     match run(parse().command) {
         Ok(Outcome::Success) => ExitCode::SUCCESS,
         Ok(Outcome::Failure) => ExitCode::from(1),
+        Ok(Outcome::Interrupted(code)) => ExitCode::from(code),
         Err(error) => {
             output::error(&error);
             ExitCode::from(2)

@@ -33,7 +33,7 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let wait = args.waiting.start()?;
     let target = args.parent.find(&args.connection).await?;
-    args.local.with(target, async |target| resume(&args, target, wait).await).await
+    args.local.with(target, wait, async |target, wait| resume(&args, target, wait).await).await
 }
 
 async fn resume(args: &Args, mut target: Target, wait: Option<Wait>) -> anyhow::Result<Outcome> {

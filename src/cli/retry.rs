@@ -27,7 +27,7 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let wait = args.waiting.start()?;
     let target = args.parent.find(&args.connection).await?;
-    args.local.with(target, async |target| retry(target, wait).await).await
+    args.local.with(target, wait, async |target, wait| retry(target, wait).await).await
 }
 
 async fn retry(mut target: Target, wait: Option<Wait>) -> anyhow::Result<Outcome> {

@@ -44,7 +44,7 @@ Examples:
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let wait = args.waiting.start()?;
     let target = args.parent.find(&args.connection).await?;
-    args.local.with(target, async |target| roll_back(&args, target, wait).await).await
+    args.local.with(target, wait, async |target, wait| roll_back(&args, target, wait).await).await
 }
 
 async fn roll_back(args: &Args, mut target: Target, wait: Option<Wait>) -> anyhow::Result<Outcome> {

@@ -4,13 +4,12 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// Completes on SIGINT or SIGTERM, which from this call on no longer kill the process. Gives the exit code that a
 /// shell reports for that signal.
-pub(super) fn interruption() -> std::io::Result<impl Future<Output = i32>> {
+pub(super) fn interruption() -> std::io::Result<impl Future<Output = u8>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
-        let kind = tokio::select! {
-            _ = interrupt.recv() => SignalKind::interrupt(),
-            _ = terminate.recv() => SignalKind::terminate(),
-        };
-        128 + kind.as_raw_value()
+        tokio::select! {
+            _ = interrupt.recv() => 130,
+            _ = terminate.recv() => 143,
+        }
     })
 }

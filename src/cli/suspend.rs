@@ -29,7 +29,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let target = args.parent.find(&args.connection).await?;
-    args.local.without_refresh(target, async |target| suspend(target, args.no_wait).await).await
+    args.local.without_refresh(target, CONTROLLER_TIMEOUT, async |target| suspend(target, args.no_wait).await).await
 }
 
 async fn suspend(mut target: Target, no_wait: bool) -> anyhow::Result<Outcome> {

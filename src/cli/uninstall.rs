@@ -81,7 +81,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     if !target.live.is_terminating() && !args.yes && !confirm(&id)? {
         return Ok(output::fail("nothing was deleted"));
     }
-    args.local.without_refresh(target, async |target| uninstall(&args, target, &parent.spec.bundle).await).await
+    args.local
+        .without_refresh(target, args.timeout.timeout, async |target| {
+            uninstall(&args, target, &parent.spec.bundle).await
+        })
+        .await
 }
 
 async fn uninstall(args: &Args, mut target: Target, bundle: &str) -> anyhow::Result<Outcome> {

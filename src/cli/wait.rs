@@ -184,6 +184,11 @@ impl Streak {
 }
 
 impl Wait {
+    /// The same wait, with its time running from now.
+    pub fn restarted(self) -> Self {
+        Self { started: Instant::now(), ..self }
+    }
+
     /// Shows progress, and then the result.
     pub async fn until_ready(&self, mut observer: Observer) -> anyhow::Result<Outcome> {
         let mut progress = Progress::new();

@@ -33,7 +33,9 @@ use crate::cluster::Cluster;
 use crate::plan::{OnlyParent, Shard};
 use crate::tools;
 use context::Context;
-use leader::{Election, Lock};
+use leader::Election;
+#[cfg(feature = "cli")]
+pub(crate) use leader::ParentLock;
 use metrics::Metrics;
 pub use operator::{Addon, crd_of};
 pub use options::{Error, Options};
@@ -41,26 +43,23 @@ use server::Probes;
 
 /// Rollcall's controller, or an operator built on its engine.
 pub struct Controller {
-    client: kube::Client,
+    cluster: Cluster,
     options: Options,
     addon: Option<Addon>,
     only: Option<OnlyParent>,
-    progress: Arc<LocalProgress>,
-}
-
-/// What a controller for one parent tells the command that runs it.
-#[derive(Default)]
-pub(crate) struct LocalProgress {
-    /// Another command holds the parent's Lease.
-    pub is_waiting: Notify,
-    /// The parent's stored status is this controller's finding.
-    pub has_reported: Notify,
+    has_reported: Arc<Notify>,
 }
 
 impl Controller {
     /// Serves AddonBundles, their releases and their own kinds.
     pub fn new(client: kube::Client) -> Self {
-        Self { client, options: Options::default(), addon: None, only: None, progress: Arc::default() }
+        Self {
+            cluster: Cluster::new(client),
+            options: Options::default(),
+            addon: None,
+            only: None,
+            has_reported: Arc::default(),
+        }
     }
 
     /// Serves one addon, through a kind that the caller defines. Rollcall's own CRDs are not needed.
@@ -74,21 +73,21 @@ impl Controller {
         Self { options, ..self }
     }
 
-    /// Leaves every other parent and bundle alone, and takes turns with other commands that reconcile this one.
+    /// Leaves every other parent and bundle alone. Notifies once the parent's stored status is this controller's finding.
     #[cfg(feature = "cli")]
-    pub(crate) fn only_for(self, parent: OnlyParent, progress: Arc<LocalProgress>) -> Self {
-        Self { only: Some(parent), progress, ..self }
+    pub(crate) fn only_for(cluster: Cluster, parent: OnlyParent, has_reported: Arc<Notify>) -> Self {
+        Self { cluster, options: Options::default(), addon: None, only: Some(parent), has_reported }
     }
 
     /// Runs until `shutdown` completes, then lets the reconciles under way finish. Dropping the future stops at once.
     pub async fn run(self, shutdown: impl Future<Output = ()> + Send) -> Result<(), Error> {
-        let Self { client, options, addon, only, progress } = self;
+        let Self { cluster, options, addon, only, has_reported } = self;
         let mut shard =
             Shard::new(options.watch_namespace.as_deref(), options.selector.as_deref()).map_err(Error::Options)?;
-        shard.only.clone_from(&only);
+        shard.only = only;
         options.check_state_namespace()?;
         let metrics = Arc::new(Metrics::new());
-        let cluster = Cluster::new(client).counted(metrics.request_counter());
+        let cluster = cluster.counted(metrics.request_counter());
         let probes = Arc::new(Probes::new(metrics.clone()));
         let _server = match options.listen {
             Some(address) => {
@@ -103,30 +102,18 @@ impl Controller {
         let work = async {
             let context = Arc::new(Context::new(cluster.clone(), shard, &options, addon, metrics));
             probes.attach(&context);
-            manager::run(context, &progress.has_reported, shutdown.clone()).await;
+            manager::run(context, &has_reported, shutdown.clone()).await;
         };
         let lead_and_work = async {
-            let election = if let Some(OnlyParent { id, .. }) = &only {
-                let namespace = options.state_namespace_or_default();
-                match Election::lock_parent(&cluster, &namespace, id, &progress.is_waiting, shutdown.clone()).await {
-                    Lock::Held(election) => Some(*election),
-                    Lock::Refused => None,
-                    Lock::Abandoned => return Ok(()),
-                }
-            } else if let Some(duration) = options.lease {
-                let mut election = Election::new(&cluster, lease_name, duration, tools::missing_for_controller().await);
-                tokio::select! {
-                    () = election.acquire(|standing_by| probes.set_standing_by(standing_by)) => probes.set_standing_by(false),
-                    () = shutdown.clone() => return Ok(()),
-                }
-                Some(election)
-            } else {
-                None
-            };
-            let Some(mut election) = election else {
+            let Some(duration) = options.lease else {
                 work.await;
                 return Ok(());
             };
+            let mut election = Election::new(&cluster, lease_name, duration, tools::missing_for_controller().await);
+            tokio::select! {
+                () = election.acquire(|standing_by| probes.set_standing_by(standing_by)) => probes.set_standing_by(false),
+                () = shutdown.clone() => return Ok(()),
+            }
             tokio::select! {
                 () = election.hold() => return Err(Error::LeadershipLost),
                 () = work => {}

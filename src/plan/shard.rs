@@ -20,7 +20,6 @@ pub(crate) struct Shard {
     pub only: Option<OnlyParent>,
 }
 
-#[derive(Clone)]
 pub(crate) struct OnlyParent {
     pub id: ObjectId,
     pub bundle: String,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{account, assert_ends, folder, rollcall};
+use super::{Running, account, assert_ends, folder, rollcall};
 use crate::support::command::Output;
 use crate::support::parent::Parent;
 use crate::support::scene::{API, Scene, config_map, deployment};
@@ -119,6 +119,34 @@ fn an_atomic_install_goes_back_even_if_the_parent_had_no_history() {
     assert_eq!(parent.ready()["version"], "1.0.0");
     assert_ends(&install(&scene, "4.0.0", "4", "--atomic"), 0, &["is ready on version 4.0.0"]);
     assert_eq!(parent.now()["spec"]["rollbackTo"], Value::Null);
+}
+
+#[test]
+fn an_install_that_another_replaces_fails_and_does_not_go_back() {
+    let scene = Scene::new("cli-superseded");
+    let parent = follow(&scene);
+    let package = |image: &str| folder(&[("a.yaml.tera", &deployment("web", "1", image))]);
+    let (templated, fixed) = (package("nginx:{{ values.tag }}"), package("nginx:fixed"));
+    let line = |package: &tempfile::TempDir, more: &str| {
+        format!("install {} --name cli-superseded {more}", package.path().display())
+    };
+    rollcall(&scene, &line(&templated, "--set tag=a"), "").success();
+
+    for (later, replaced, running) in [
+        (line(&templated, "--set tag=b"), "its spec", "nginx:b"),
+        (line(&fixed, ""), "bundle cli-superseded", "nginx:fixed"),
+    ] {
+        let mut earlier = Running::start(&scene, &line(&templated, "--set tag=does-not-exist --atomic"), "");
+        earlier.says("ImagePullBackOff");
+        assert_ends(&rollcall(&scene, &later, ""), 0, &["is ready"]);
+        assert_ends(&earlier.end(), 1, &[&format!("a later change to {replaced}"), "does not go back"]);
+        assert_eq!((image(&scene), &parent.now()["spec"]["rollbackTo"]), (json!(running), &Value::Null));
+    }
+
+    let mut orphaned = Running::start(&scene, &line(&templated, ""), "");
+    orphaned.says("ImagePullBackOff");
+    parent.delete();
+    assert_ends(&orphaned.end(), 1, &["has been deleted meanwhile"]);
 }
 
 #[test]

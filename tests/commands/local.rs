@@ -98,41 +98,65 @@ fn a_whole_life_without_a_controller_and_then_one_takes_over_with_no_write() {
 
 #[test]
 fn commands_for_one_parent_take_turns_and_leave_no_lease() {
-    const WAITS: &str = "Another command with --local is reconciling AddonRelease turns/app";
     let world = World::new();
     let scene = Scene::within(&world, "turns");
-    let [broken, sound] = ["app:does-not-exist", "app:1"].map(|it| folder(&[("a.yaml", &deployment("app", "1", it))]));
-    let start = |package: &tempfile::TempDir, name: &str| {
-        Running::start(&scene, &format!("install {} --name {name} --local", package.path().display()), "")
+    let package = folder(&[("a.yaml.tera", &deployment("app", "1", "app:{{ values.tag }}"))]);
+    let start = |more: &str, values: &str| {
+        Running::start(&scene, &format!("install {} --name app --local -f - {more}", package.path().display()), values)
     };
+    let waits_for = |holder: &Running| format!("_pid{}_", holder.process.id());
     let leases = || -> Vec<Value> {
-        let list = world.get("/apis/coordination.k8s.io/v1/namespaces/rollcall-system/leases").unwrap();
+        let list = world.get("/apis/coordination.k8s.io/v1/namespaces/turns/leases").unwrap();
         list["items"].as_array().unwrap().clone()
     };
+    let values = || world.get(&format!("{API}/namespaces/turns/addonreleases/app")).unwrap()["spec"]["values"].take();
 
-    let mut first = start(&broken, "app");
+    let mut first = start("", "{tag: does-not-exist, a: 1}");
     first.says("ImagePullBackOff");
     let held = leases().remove(0);
-    let mut second = start(&broken, "app");
-    second.says(WAITS);
+    let mut second = start("", "{b: 2}");
+    second.says(&waits_for(&first));
+    let mut third = start("--state-namespace turns", "{tag: '1', c: 3}");
+    third.says(&waits_for(&first));
+    third.signal("STOP");
     let other = folder(&[("a.yaml", &config_map("other", "1"))]);
-    let other = start(&other, "other").end();
-    assert!(other.code == 0 && !other.stderr.contains("Another command"), "{other:?}");
+    let other = rollcall(&scene, &format!("install {} --name other --local", other.path().display()), "");
+    assert!(other.code == 0 && !other.stderr.contains("another command"), "{other:?}");
+    assert_eq!(values(), json!({"tag": "does-not-exist", "a": 1}), "one that waits must write nothing");
 
     first.signal("INT");
-    assert_eq!(first.end().code, 130);
+    assert_ends(&first.end(), 130, &["may be half changed"]);
     let taken = eventually("the second command's Lease", || leases().pop());
     assert_ne!(taken["metadata"]["uid"], held["metadata"]["uid"], "it must be released, and not expire");
     second.says("ImagePullBackOff");
 
     // To the next command, one that is frozen is like one that was killed.
     second.signal("STOP");
-    assert_ends(&start(&sound, "app").end(), 0, &[WAITS, "is ready"]);
+    third.signal("CONT");
+    assert_ends(&third.end(), 0, &[&waits_for(&second), "is in namespace rollcall-system", "is ready"]);
+    assert_eq!(values(), json!({"tag": "1", "a": 1, "b": 2, "c": 3}), "each must start from what the last has left");
     let applies = || world.requests().into_iter().filter(|it| is_write(it) && it.resource == "deployments").count();
     let before = applies();
     second.signal("CONT");
-    assert_ends(&second.end(), 0, &["is ready"]);
-    assert_eq!((applies(), leases()), (before, Vec::new()));
+    assert_eq!((second.end().code, applies(), leases()), (1, before, Vec::new()));
+}
+
+#[test]
+fn first_installs_at_once_all_succeed_and_one_that_never_gets_its_turn_changes_nothing() {
+    let world = World::new();
+    let scene = Scene::within(&world, "racing");
+    let package = folder(&[("a.yaml.tera", &deployment("app", "1", "app:{{ values.tag }}"))]);
+    let line = |more: &str| format!("install {} --name app --local {more}", package.path().display());
+    let racers = ["a", "b", "c"].map(|key| Running::start(&scene, &line(&format!("--set tag=x --set {key}=1")), ""));
+    racers.into_iter().for_each(|racer| assert_ends(&racer.end(), 0, &["is ready"]));
+    let spec = || world.get(&format!("{API}/namespaces/racing/addonreleases/app")).unwrap()["spec"].take();
+    assert_eq!(spec()["values"], json!({"tag": "x", "a": 1, "b": 1, "c": 1}));
+
+    let mut stuck = Running::start(&scene, &line("--set tag=does-not-exist"), "");
+    stuck.says("ImagePullBackOff");
+    let before = spec();
+    assert_ends(&rollcall(&scene, "rollback app --local --timeout 1s", ""), 1, &["nothing was changed", "or stop it"]);
+    assert_eq!(spec(), before);
 }
 
 #[test]
@@ -161,7 +185,11 @@ fn it_has_the_users_rights_and_no_more() {
     assert_eq!(world.get(&format!("{API}/addonbundles/app")), None);
 
     grant("publisher", "create,patch", "addonbundles,addonbundles/status");
-    assert_ends(&install(&config_map("a", "1"), "--history 0"), 0, &["AddonRelease team/app is ready"]);
+    assert_ends(
+        &install(&config_map("a", "1"), "--history 0"),
+        0,
+        &["is not locked", "create leases in team", "AddonRelease team/app is ready"],
+    );
     let secret = config_map("a", "1") + "---\n{apiVersion: v1, kind: Secret, metadata: {name: b}}";
     assert_ends(&install(&secret, "--timeout 15s"), 1, &["secrets", "forbidden"]);
     assert_eq!(scene.get("Secret", "b"), None);

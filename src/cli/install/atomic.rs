@@ -2,11 +2,11 @@
 
 use anyhow::{bail, ensure};
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use crate::api::history::HistoryEntry;
 use crate::api::parent::PAUSED;
-use crate::cli::proposal::{Change, Proposal};
+use crate::cli::observe::Written;
+use crate::cli::proposal::Proposal;
 use crate::cli::rollback::last_ready;
 use crate::cli::target::{CONTROLLER_TIMEOUT, Target};
 use crate::cli::wait::{NO_ANSWER, Wait};
@@ -56,8 +56,8 @@ impl WayBack {
         }
     }
 
-    /// Call this after the failure has been reported.
-    pub async fn take(self, proposal: &Proposal, wait: &Wait) -> anyhow::Result<Outcome> {
+    /// Call this after the failure has been reported. `written` is None if the install stopped half way.
+    pub async fn take(self, proposal: &Proposal, written: Option<&Written>, wait: Wait) -> anyhow::Result<Outcome> {
         let id = proposal.parent.wanted.id();
         let (mut target, entry) = match self {
             Self::To(way) => *way,
@@ -69,15 +69,25 @@ impl WayBack {
                 return Ok(output::fail(&format!("{id} has nothing to go back to, and stays as it is")));
             }
         };
+        if let Some(written) = written {
+            // If the reads fail, going back is the safer guess.
+            let exists = target.refresh().await.unwrap_or(true);
+            let bundle = target.cluster.read(&proposal.bundle.resource, "", written.bundle.name()).await;
+            if !exists || written.replacement(&target.live, bundle.ok().flatten().as_ref()).is_some() {
+                return Ok(output::fail(&format!(
+                    "{id} does not go back, since that would undo another's later change"
+                )));
+            }
+        }
         target.configure(json!({"rollbackTo": entry.number, "suspend": null}), json!({PAUSED: null})).await?;
         target.announce(&format!("goes back to {entry}"))?;
-        let wait = Wait { started: Instant::now(), healthy_for: <_>::default(), ..*wait };
+        let wait = Wait { healthy_for: <_>::default(), ..wait.restarted() };
         let result = match wait.until_ready(target.observer()).await? {
             Outcome::Success => format!(
                 "{entry} runs again, until the next install. The spec keeps the values that failed, so give that install \
                  good ones, or --reset-values"
             ),
-            Outcome::Failure => format!("going back to {entry} has not made it ready either"),
+            _ => format!("going back to {entry} has not made it ready either"),
         };
         Ok(output::fail(&format!("the install failed; {result}")))
     }
@@ -85,9 +95,5 @@ impl WayBack {
 
 /// Whether an install that stopped half way has changed the bundle or the parent. True if that cannot be told.
 pub(super) async fn has_written(Proposal { cluster, bundle, parent, .. }: &Proposal) -> bool {
-    let has_changed = async |Change { resource, wanted, live }: &Change| {
-        let now = cluster.read(resource, wanted.namespace(), wanted.name()).await;
-        !now.is_ok_and(|now| now.and_then(|it| it.generation()) == live.as_ref().and_then(Value::generation))
-    };
-    has_changed(parent).await || (parent.live.is_some() && has_changed(bundle).await)
+    parent.has_changed(cluster).await || (parent.live.is_some() && bundle.has_changed(cluster).await)
 }

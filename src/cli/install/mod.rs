@@ -7,14 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 use serde_json::Value;
-use tokio::time::Instant;
 
-use super::local::{self, Local};
+use super::local::{self, Local, Reconciler};
 use super::observe::{Address, Catalog, Detail, Observer, Subject};
 use super::proposal::{Flags, NotBuilt, Proposal};
 use super::show::count;
 use super::wait::{Wait, Waiting};
-use super::{Outcome, output};
+use super::{Outcome, input, output};
 use crate::api::bundle::Source;
 use crate::api::local::LocalMark;
 use crate::api::parent::ParentSpec;
@@ -23,7 +22,7 @@ use crate::manifest::{Object, ObjectId, decode};
 use crate::package::helm_release;
 use crate::plan::OnlyParent;
 use atomic::WayBack;
-use write::{changes_source, write_all};
+use write::{Writes, changes_source, write_all};
 
 /// Install or upgrade a package, and wait until it is ready
 ///
@@ -67,48 +66,76 @@ pub(super) async fn run(mut args: Args) -> anyhow::Result<Outcome> {
         args.flags.make_atomic()?;
     }
     args.flags.installs_crds = args.local.is_on;
-    let mut proposal = args.flags.propose(Some(&args.path)).await?;
+    let (proposal, notes) = propose(&args).await?;
+    let (client, first) = (proposal.client.clone(), only_parent(&proposal));
+    let lock_timeout = wait.as_ref().map(|wait| wait.timeout).unwrap_or_default();
+    let locked = async |reconciler: Reconciler| {
+        let is_outdated = matches!(reconciler, Reconciler::Command { .. }) && has_changed(&proposal).await;
+        let (mut proposal, notes) = if is_outdated {
+            input::rewind();
+            propose(&args).await?
+        } else {
+            (proposal, notes)
+        };
+        let only = only_parent(&proposal);
+        ensure!(only.id == first.id, "another command has installed {} meanwhile; run this again", only.id);
+        let live = proposal.parent.live.as_ref();
+        let state_namespace = args.local.state_namespace(live.unwrap_or(&Value::Null));
+        if args.local.is_on {
+            LocalMark::set(&mut proposal.parent.wanted, &state_namespace);
+        }
+        // A new spec makes the stored status out of date for all to see. Otherwise only a reconcile does.
+        let refreshes = args.atomic || live.is_some_and(|live| live["spec"] == proposal.parent.wanted["spec"]);
+        let subject = local::Subject { only, state_namespace, refreshes };
+        reconciler.beside(subject, install(proposal, wait, args.atomic, &notes)).await
+    };
+    args.local.locked(client, &first, lock_timeout, locked).await
+}
+
+/// What to write, if it passes every check, and the notes of the package's charts.
+async fn propose(args: &Args) -> anyhow::Result<(Proposal, String)> {
+    let proposal = args.flags.propose(Some(&args.path)).await?;
     proposal.check_rights()?;
     let notes = check_render(&proposal).await?;
     if !args.force {
         check_stage(&proposal)?;
     }
     check_replaceable(&proposal, args.force)?;
-    let bundle = proposal.bundle.wanted.name().to_owned();
     if args.local.is_on && proposal.bundle.live.is_none() {
-        local::ensure_no_stages(&bundle, proposal.bundle_spec.rollout.is_some())?;
+        local::ensure_no_stages(proposal.bundle.wanted.name(), proposal.bundle_spec.rollout.is_some())?;
     }
-    let state_namespace = args.local.state_namespace(proposal.parent.live.as_ref().unwrap_or(&Value::Null));
-    if args.local.is_on {
-        LocalMark::set(&mut proposal.parent.wanted, &state_namespace);
-    }
-    // A new spec makes the stored status out of date for all to see. Otherwise only a reconcile does.
-    let refreshes =
-        args.atomic || proposal.parent.live.as_ref().is_some_and(|live| live["spec"] == proposal.parent.wanted["spec"]);
-    let subject =
-        local::Subject { only: OnlyParent { id: proposal.parent.wanted.id(), bundle }, state_namespace, refreshes };
-    args.local.beside(proposal.client.clone(), subject, install(proposal, wait, args.atomic, &notes)).await
+    Ok((proposal, notes))
+}
+
+fn only_parent(Proposal { parent, bundle, .. }: &Proposal) -> OnlyParent {
+    OnlyParent { id: parent.wanted.id(), bundle: bundle.wanted.name().to_owned() }
+}
+
+/// Whether the parent's or the bundle's spec is no longer the one that the proposal was made from.
+async fn has_changed(Proposal { cluster, bundle, parent, .. }: &Proposal) -> bool {
+    parent.has_changed(cluster).await || bundle.has_changed(cluster).await
 }
 
 async fn install(mut proposal: Proposal, wait: Option<Wait>, is_atomic: bool, notes: &str) -> anyhow::Result<Outcome> {
     let way_back = if is_atomic { Some(WayBack::prepare(&mut proposal).await?) } else { None };
 
-    let wait = wait.map(|wait| Wait { started: Instant::now(), ..wait });
-    let (result, is_written) = match (write_all(&proposal, wait.is_some()).await, &wait) {
-        (Ok(None), Some(wait)) => {
+    let wait = wait.map(Wait::restarted);
+    let (result, written) = match (write_all(&proposal, wait.is_some()).await, &wait) {
+        (Ok(Writes::Done(written)), Some(wait)) => {
             let subject = Subject::Named(vec![Address::of(&proposal.parent.wanted)]);
             let detail = if proposal.spec.settings.adopt { Detail::Causes } else { Detail::Adoption };
-            (wait.until_ready(Observer::new(proposal.client.clone(), subject, Catalog::default(), detail)).await, true)
+            let observer = Observer::new(proposal.client.clone(), subject, Catalog::default(), detail);
+            (wait.until_ready(observer.after(written.clone())).await, Some(written))
         }
-        (Ok(None), None) => (Ok(Outcome::Success), true),
-        (Ok(Some(obstacle)), _) => (Ok(output::fail(&obstacle)), false),
-        (Err(error), _) => (Err(error), false),
+        (Ok(Writes::Done(written)), None) => (Ok(Outcome::Success), Some(written)),
+        (Ok(Writes::Stopped(obstacle)), _) => (Ok(output::fail(&obstacle)), None),
+        (Err(error), _) => (Err(error), None),
     };
     match (result, way_back.zip(wait)) {
         (Ok(Outcome::Success), _) => Ok(output::print(&closing_words(&proposal, notes)).map(|()| Outcome::Success)?),
-        (result, Some((way_back, wait))) if is_written || atomic::has_written(&proposal).await => {
+        (result, Some((way_back, wait))) if written.is_some() || atomic::has_written(&proposal).await => {
             result.inspect_err(output::error).ok();
-            way_back.take(&proposal, &wait).await
+            way_back.take(&proposal, written.as_ref(), wait).await
         }
         (result, _) => result,
     }
@@ -153,7 +180,9 @@ fn closing_words(Proposal { takeover, parent, spec, .. }: &Proposal, notes: &str
 
 fn check_replaceable(Proposal { bundle, bundle_spec, parent, .. }: &Proposal, force: bool) -> anyhow::Result<()> {
     for live in [&bundle.live, &parent.live].into_iter().flatten() {
-        ensure!(!live.is_terminating(), "{} is being deleted; try again when it is gone", live.id());
+        let hint =
+            LocalMark::of(live).map_or("", |_| ". Without a controller, `rollcall uninstall --local` finishes that");
+        ensure!(!live.is_terminating(), "{} is being deleted; try again when it is gone{hint}", live.id());
         if let Some(owner) = live.annotation(OWNER).and_then(ObjectId::decode).filter(|_| !force) {
             bail!("{} is a child of {owner}, which would undo this; change it there, or give --force", live.id());
         }

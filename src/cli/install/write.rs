@@ -10,10 +10,11 @@ use crate::api::bundle::BundleStatus;
 use crate::api::parent::PAUSED;
 use crate::api::{Condition, GROUP, READY};
 use crate::cli::installation::leader;
-use crate::cli::output;
+use crate::cli::observe::Written;
 use crate::cli::proposal::{Change, Proposal};
 use crate::cli::target::CONTROLLER_TIMEOUT;
 use crate::cli::wait::NO_ANSWER;
+use crate::cli::{namespace, output};
 use crate::cluster::{Backoff, Cluster, Error, Resource};
 use crate::manifest::{Object, decode};
 
@@ -21,15 +22,21 @@ pub(super) fn changes_source(bundle: &Change) -> bool {
     bundle.live.as_ref().is_none_or(|live| live["spec"]["source"] != bundle.wanted["spec"]["source"])
 }
 
-/// Writes the bundle, then the parent. Returns a message if it stopped because the controller did not load the bundle.
-pub(super) async fn write_all(proposal: &Proposal, waits: bool) -> anyhow::Result<Option<String>> {
+pub(super) enum Writes {
+    Done(Written),
+    /// The controller did not load the bundle, as the message says.
+    Stopped(String),
+}
+
+/// Writes the bundle, then the parent.
+pub(super) async fn write_all(proposal: &Proposal, waits: bool) -> anyhow::Result<Writes> {
     let Proposal { cluster, bundle, parent, .. } = proposal;
     let own_kind = parent.resource.kind.group != GROUP;
     if !own_kind && parent.live.is_some() {
         write(&cluster.dry_run(), parent, parent.live.as_ref()).await.with_context(|| refused(parent))?;
     }
     if let Some(secret) = &proposal.login {
-        ensure_namespace(cluster, secret.namespace()).await?;
+        namespace::ensure_exists(cluster, secret.namespace()).await?;
         let written = cluster.apply(&Resource::known("v1", "Secret", "secrets"), secret).await;
         written.with_context(|| format!("cannot write {}; choose another with --secret", secret.id()))?;
         output::print(&format!("{} written, for the controller to reach the chart\n", secret.id()))?;
@@ -51,10 +58,11 @@ pub(super) async fn write_all(proposal: &Proposal, waits: bool) -> anyhow::Resul
         false => why,
     };
     if is_paused && observed(cluster, parent).await?.is_none() {
-        return Ok(Some(stopped(NO_ANSWER.to_owned())));
+        return Ok(Writes::Stopped(stopped(NO_ANSWER.to_owned())));
     }
 
-    write(cluster, bundle, bundle.live.as_ref()).await.with_context(|| stopped(refused(bundle)))?;
+    let written_bundle =
+        write(cluster, bundle, bundle.live.as_ref()).await.with_context(|| stopped(refused(bundle)))?;
     announce(bundle)?;
     if proposal.grants_chart_values() {
         output::note("The bundle allows chartValues: its tenants may set this chart's values, which can be code.");
@@ -62,7 +70,9 @@ pub(super) async fn write_all(proposal: &Proposal, waits: bool) -> anyhow::Resul
     // If the controller cannot fetch or verify a new chart, the parent stays Ready on the old one. That is no success.
     let may_stay_behind = waits && live.is_some() && !proposal.bundle_spec.source.is_inline();
     if own_kind || is_paused || may_stay_behind {
-        let Some(loaded) = observed(cluster, bundle).await? else { return Ok(Some(stopped(NO_ANSWER.to_owned()))) };
+        let Some(loaded) = observed(cluster, bundle).await? else {
+            return Ok(Writes::Stopped(stopped(NO_ANSWER.to_owned())));
+        };
         let status: BundleStatus = decode(&loaded["status"]).unwrap_or_default();
         let offers_it = proposal
             .addon
@@ -70,18 +80,18 @@ pub(super) async fn write_all(proposal: &Proposal, waits: bool) -> anyhow::Resul
             .is_ok_and(|(ours, _)| status.versions.iter().any(|offered| offered.revision == ours.revision));
         let stops = |ready: &&Condition| !ready.is_true() && (own_kind || is_paused || !offers_it);
         if let Some(ready) = Condition::find(&status.conditions, READY).filter(stops) {
-            return Ok(Some(stopped(format!("{} is not ready: {}", loaded.id(), ready.message))));
+            return Ok(Writes::Stopped(stopped(format!("{} is not ready: {}", loaded.id(), ready.message))));
         }
     }
     if live.is_none() && parent.resource.namespaced {
-        ensure_namespace(cluster, parent.wanted.namespace()).await?;
+        namespace::ensure_exists(cluster, parent.wanted.namespace()).await?;
     }
     if own_kind {
         await_schema(cluster, parent, live.as_ref()).await.with_context(|| stopped(refused(parent)))?;
     }
-    write(cluster, parent, live.as_ref()).await.with_context(|| stopped(refused(parent)))?;
+    let written_parent = write(cluster, parent, live.as_ref()).await.with_context(|| stopped(refused(parent)))?;
     announce(parent)?;
-    Ok(None)
+    Ok(Writes::Done(Written { parent: written_parent, bundle: written_bundle }))
 }
 
 fn refused(change: &Change) -> String {
@@ -184,18 +194,6 @@ async fn await_schema(cluster: &Cluster, parent: &Change, live: Option<&Value>) 
         let lost = merge_patch(&answer["spec"], &parent.wanted["spec"]);
         let fields: Vec<&str> = lost.as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
         ensure!(fields.is_empty(), "its CRD would not store {}; add that to the values schema", fields.join(", "));
-    }
-    Ok(())
-}
-
-async fn ensure_namespace(cluster: &Cluster, name: &str) -> anyhow::Result<()> {
-    let namespaces = Resource::namespaces();
-    // Errors are ignored: a user who may not read the namespace may still be allowed to install in it.
-    if let Ok(None) = cluster.get(&namespaces, "", name).await {
-        let wanted = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        let namespace = Change { resource: namespaces, wanted, live: None };
-        write(cluster, &namespace, None).await.with_context(|| refused(&namespace))?;
-        announce(&namespace)?;
     }
     Ok(())
 }

@@ -52,6 +52,10 @@ pub(in crate::cli) fn to_lead(namespace: &str) -> Vec<Right> {
     rights("get create patch", "coordination.k8s.io", "leases", namespace)
 }
 
+pub(in crate::cli) fn to_lock(namespace: &str) -> Vec<Right> {
+    rights("get create patch delete", "coordination.k8s.io", "leases", namespace)
+}
+
 pub(in crate::cli) fn to_store_state(namespace: &str) -> Vec<Right> {
     rights("get list create patch delete", "", "secrets", namespace)
 }

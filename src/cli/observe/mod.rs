@@ -9,6 +9,7 @@ mod revision;
 mod stage;
 mod subject;
 mod tree_builder;
+mod written;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -30,6 +31,7 @@ use objects::{CONCURRENCY, Objects, POLL_INTERVAL, Snapshots};
 pub(super) use revision::Revision;
 pub(super) use subject::{Selection, Subject};
 use tree_builder::TreeBuilder;
+pub(super) use written::Written;
 
 use super::installation::leader;
 use crate::cluster::{Cluster, PodWatch, PodWatches};
@@ -65,6 +67,7 @@ pub(super) struct Observer {
     subject: Subject,
     detail: Detail,
     revision: Option<Revision>,
+    written: Option<Written>,
     objects: Objects,
     catalog: Catalog,
     catalog_fetched: Option<Instant>,
@@ -87,6 +90,7 @@ impl Observer {
             objects: Objects::new(cluster.clone(), changed.clone()),
             pod_watcher: PodWatches::new(cluster),
             revision: None,
+            written: None,
             catalog_fetched: None,
             pod_watches: HashMap::new(),
             following: false,
@@ -104,6 +108,11 @@ impl Observer {
     /// Makes the named parents and bundles Current only on this revision.
     pub fn at_revision(self, revision: Option<Revision>) -> Self {
         Self { revision, ..self }
+    }
+
+    /// Makes the named parent Failed once it is deleted, or a later change replaces this one.
+    pub fn after(self, written: Written) -> Self {
+        Self { written: Some(written), ..self }
     }
 
     /// The tree as the watch caches have it. They may lag, so use it to show progress and never to decide the result.
@@ -165,6 +174,7 @@ impl Observer {
         loop {
             let mut builder =
                 TreeBuilder::new(&snapshots, &self.catalog, self.detail, self.revision.as_ref(), Timestamp::now());
+            builder.written = self.written.as_ref();
             builder.is_unattended = self.is_unattended == Some(true);
             let nodes: Vec<Node> = roots.iter().map(|address| builder.root(address)).collect();
             let TreeBuilder { unread, met_unknown_kind, met_local_parent, warnings, .. } = builder;

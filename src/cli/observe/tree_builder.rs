@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::bundle::with_rollout;
 use super::node::Parent;
 use super::objects::{Presence, Snapshot, Snapshots};
-use super::parent::{Bundle, parent_health};
-use super::{Address, Catalog, Detail, Node, Revision};
+use super::parent::{Bundle, ParentHealth, parent_health};
+use super::{Address, Catalog, Detail, Node, Revision, Written};
 use crate::api::bundle::BundleStatus;
 use crate::api::crd::BUNDLE_ANNOTATION;
 use crate::api::local::LocalMark;
@@ -33,6 +33,8 @@ pub(super) struct TreeBuilder<'a> {
     detail: Detail,
     /// What the roots must be on.
     revision: Option<&'a Revision>,
+    /// What the root must still ask for.
+    pub written: Option<&'a Written>,
     now: Timestamp,
     /// The parents shown in full under the present root, so that a cycle ends.
     expanded: HashSet<ObjectId>,
@@ -59,6 +61,7 @@ impl<'a> TreeBuilder<'a> {
             catalog,
             detail,
             revision,
+            written: None,
             now,
             expanded,
             unread,
@@ -87,6 +90,9 @@ impl<'a> TreeBuilder<'a> {
     fn node_judged_by(&mut self, judge: &Judge, address: &Address, depth: usize) -> Node {
         let Some(snapshot) = self.read(address) else { return Node::new(address, Health::Unknown, "", "") };
         let mut node = match &snapshot.presence {
+            Presence::Absent if depth == 0 && self.written.is_some() => {
+                Node::new(address, Health::Failed, "NotFound", "has been deleted meanwhile")
+            }
             Presence::Absent => Node::new(address, Health::NotFound, "NotFound", "does not exist"),
             Presence::Unserved => Node::new(
                 address,
@@ -184,9 +190,12 @@ impl<'a> TreeBuilder<'a> {
             Err(error) => return Node::new(address, Health::Unknown, "Unreadable", &format!("status.{error}")),
         };
         let (name, bundle) = self.bundle(snapshot, object);
-        let verdict = match self.revision.filter(|_| depth == 0) {
-            Some(revision) => revision.judge_parent(object, &status, &bundle, self.now),
-            None => parent_health(object, &status, &bundle, self.now),
+        let live_bundle = if let Bundle::Found(live) = bundle { Some(live) } else { None };
+        let replacement = self.written.filter(|_| depth == 0).and_then(|it| it.replacement(object, live_bundle));
+        let verdict = match (replacement, self.revision.filter(|_| depth == 0)) {
+            (Some(why), _) => ParentHealth { health: Health::Failed, ..ParentHealth::outdated("Superseded", why) },
+            (None, Some(revision)) => revision.judge_parent(object, &status, &bundle, self.now),
+            (None, None) => parent_health(object, &status, &bundle, self.now),
         };
         let mut node = Node::new(address, verdict.health, &verdict.reason, &verdict.message);
         node.since = status.ready().and_then(|ready| ready.last_transition_time).or_else(|| created(object));

@@ -7,6 +7,7 @@
 //! The leader stops writing two thirds of that duration after it *began* its last successful renewal. The last third
 //! is the margin for writes that are already in flight.
 
+#[cfg(feature = "cli")]
 mod parent_lock;
 
 use std::sync::Arc;
@@ -18,7 +19,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::api::leader_info::{LEADER_ANNOTATION, LeaderInfo};
 use crate::cluster::{Cluster, Error, Raw, Resource};
 use crate::manifest::Object;
-pub(super) use parent_lock::Lock;
+#[cfg(feature = "cli")]
+pub(crate) use parent_lock::ParentLock;
 
 pub(super) struct Election {
     /// The client that reconciles use. It refuses to write after `leading_until`.
@@ -50,7 +52,12 @@ struct Observed {
 impl Election {
     pub fn new(cluster: &Cluster, name: String, duration: Duration, missing_programs: Vec<String>) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "rollcall".to_owned());
-        let identity = format!("{host}_{:08x}", fastrand::u32(..));
+        Self::of(host, cluster, name, duration, missing_programs)
+    }
+
+    /// The identity begins with `process`.
+    fn of(process: String, cluster: &Cluster, name: String, duration: Duration, missing_programs: Vec<String>) -> Self {
+        let identity = format!("{process}_{:08x}", fastrand::u32(..));
         Self {
             annotations: json!({LEADER_ANNOTATION: json!(LeaderInfo::new(&identity, missing_programs)).to_string()}),
             fenced: cluster.clone(),
