@@ -145,6 +145,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     .await
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Wait {
     pub started: Instant,
     pub timeout: Duration,
@@ -190,7 +191,7 @@ impl Wait {
     }
 
     /// Shows progress, and then the result.
-    pub async fn until_ready(&self, mut observer: Observer) -> anyhow::Result<Outcome> {
+    pub async fn until_ready(mut self, mut observer: Observer) -> anyhow::Result<Outcome> {
         let mut progress = Progress::new();
         let (mut latest, mut streak) = (Vec::new(), Streak::default());
         let deadline = self.started + self.timeout;
@@ -214,7 +215,7 @@ impl Wait {
 
     /// Watches can lag unnoticed, so a result from their caches is confirmed with a live read before it counts.
     async fn follow(
-        &self,
+        &mut self,
         observer: &mut Observer,
         progress: &mut Progress,
         latest: &mut Vec<Node>,
@@ -228,6 +229,10 @@ impl Wait {
             match result {
                 Ok(nodes) => (end, *latest) = (streak.filter(self.end(&nodes), &nodes, self.healthy_for), nodes),
                 Err(error) => warnings.extend(observer.first_time(format!("{error:#}; still trying"))),
+            }
+            if !latest.iter().all(Node::awaits_controller) {
+                // It has answered. If it falls behind again, that is on someone's later change.
+                self.controller_timeout = None;
             }
             for warning in warnings {
                 progress.clear();

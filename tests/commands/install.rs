@@ -178,3 +178,28 @@ fn a_parent_of_an_own_kind_is_found_by_its_name_alone() {
     let parts = ["of bundle cli-by-name-shops", "of bundle cli-by-name-tills", "choose one with --bundle"];
     assert_ends(&install(&scene, &files, "--set a=three"), 2, &parts);
 }
+
+#[test]
+fn installs_at_once_lose_no_tenant_and_end_with_one_s_package_and_values() {
+    let scene = Scene::new("cli-at-once");
+    let packages =
+        ["0", "1", "2"].map(|name| folder(&[("a.yaml.tera", &config_map("a", &format!("{name}-{{{{ values.n }}}}")))]));
+    let start = |package: usize, namespace: &str, n: usize| {
+        let line =
+            format!("install {} --name cli-at-once -n {namespace} --set n={n}", packages[package].path().display());
+        let mut command = command(&scene, &line);
+        move || run(&mut command, "")
+    };
+    let at_once =
+        |installs: [_; 3]| std::thread::scope(|scope| installs.map(|it| scope.spawn(it)).map(|it| it.join().unwrap()));
+
+    let namespaces = ["cli-at-once", "cli-at-once-b", "cli-at-once-c"];
+    at_once(namespaces.map(|namespace| start(0, namespace, 9))).iter().for_each(|it| assert_ends(it, 0, &["is ready"]));
+
+    for round in [10, 20, 30] {
+        let ends = at_once([0, 1, 2].map(|package| start(package, &scene.name, round + package)));
+        let running = scene.find("ConfigMap", "a")["data"]["value"].take();
+        let is_whole = |(at, end): (usize, &Output)| end.code == 0 && running == format!("{at}-{}", round + at);
+        assert!(ends.iter().enumerate().any(is_whole), "{running} runs after {ends:?}");
+    }
+}

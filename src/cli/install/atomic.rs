@@ -73,10 +73,9 @@ impl WayBack {
             // If the reads fail, going back is the safer guess.
             let exists = target.refresh().await.unwrap_or(true);
             let bundle = target.cluster.read(&proposal.bundle.resource, "", written.bundle.name()).await;
-            if !exists || written.replacement(&target.live, bundle.ok().flatten().as_ref()).is_some() {
-                return Ok(output::fail(&format!(
-                    "{id} does not go back, since that would undo another's later change"
-                )));
+            if !exists || written.is_overtaken(&target.live, bundle.ok().flatten().as_ref()) {
+                let why = "since that would undo someone's later change; `rollcall rollback` does so all the same";
+                return Ok(output::fail(&format!("{id} does not go back, {why}")));
             }
         }
         target.configure(json!({"rollbackTo": entry.number, "suspend": null}), json!({PAUSED: null})).await?;

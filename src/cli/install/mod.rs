@@ -4,25 +4,31 @@ mod atomic;
 mod write;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use serde_json::Value;
+use tokio::time::sleep;
 
 use super::local::{self, Local, Reconciler};
 use super::observe::{Address, Catalog, Detail, Observer, Subject};
-use super::proposal::{Flags, NotBuilt, Proposal};
+use super::proposal::{Change, Flags, NotBuilt, Proposal};
 use super::show::count;
 use super::wait::{Wait, Waiting};
 use super::{Outcome, input, output};
 use crate::api::bundle::Source;
 use crate::api::local::LocalMark;
 use crate::api::parent::ParentSpec;
+use crate::cluster;
 use crate::manifest::policy::OWNER;
 use crate::manifest::{Object, ObjectId, decode};
 use crate::package::helm_release;
 use crate::plan::OnlyParent;
 use atomic::WayBack;
 use write::{Writes, changes_source, write_all};
+
+/// Of several installs that meet, at least one gets through each time.
+const MAX_ATTEMPTS: u64 = 20;
 
 /// Install or upgrade a package, and wait until it is ready
 ///
@@ -66,45 +72,58 @@ pub(super) async fn run(mut args: Args) -> anyhow::Result<Outcome> {
         args.flags.make_atomic()?;
     }
     args.flags.installs_crds = args.local.is_on;
-    let (proposal, notes) = propose(&args).await?;
-    let (client, first) = (proposal.client.clone(), only_parent(&proposal));
+    let plan = Plan::new(&args).await?;
+    let (client, first) = (plan.proposal.client.clone(), only_parent(&plan.proposal));
     let lock_timeout = wait.as_ref().map(|wait| wait.timeout).unwrap_or_default();
     let locked = async |reconciler: Reconciler| {
-        let is_outdated = matches!(reconciler, Reconciler::Command { .. }) && has_changed(&proposal).await;
-        let (mut proposal, notes) = if is_outdated {
-            input::rewind();
-            propose(&args).await?
-        } else {
-            (proposal, notes)
-        };
-        let only = only_parent(&proposal);
-        ensure!(only.id == first.id, "another command has installed {} meanwhile; run this again", only.id);
-        let live = proposal.parent.live.as_ref();
-        let state_namespace = args.local.state_namespace(live.unwrap_or(&Value::Null));
-        if args.local.is_on {
-            LocalMark::set(&mut proposal.parent.wanted, &state_namespace);
-        }
+        let is_outdated = matches!(reconciler, Reconciler::Command { .. }) && has_changed(&plan.proposal).await;
+        let plan = if is_outdated { plan.again(&args).await? } else { plan };
+        let Change { live, wanted, .. } = &plan.proposal.parent;
         // A new spec makes the stored status out of date for all to see. Otherwise only a reconcile does.
-        let refreshes = args.atomic || live.is_some_and(|live| live["spec"] == proposal.parent.wanted["spec"]);
-        let subject = local::Subject { only, state_namespace, refreshes };
-        reconciler.beside(subject, install(proposal, wait, args.atomic, &notes)).await
+        let refreshes = args.atomic || live.as_ref().is_some_and(|live| live["spec"] == wanted["spec"]);
+        let (only, state_namespace) = (only_parent(&plan.proposal), plan.state_namespace.clone());
+        reconciler.beside(local::Subject { only, state_namespace, refreshes }, install(&args, plan, wait)).await
     };
     args.local.locked(client, &first, lock_timeout, locked).await
 }
 
-/// What to write, if it passes every check, and the notes of the package's charts.
-async fn propose(args: &Args) -> anyhow::Result<(Proposal, String)> {
-    let proposal = args.flags.propose(Some(&args.path)).await?;
-    proposal.check_rights()?;
-    let notes = check_render(&proposal).await?;
-    if !args.force {
-        check_stage(&proposal)?;
+/// A proposal that has passed every check.
+struct Plan {
+    proposal: Proposal,
+    /// Those of the package's charts.
+    notes: String,
+    state_namespace: String,
+}
+
+impl Plan {
+    async fn new(args: &Args) -> anyhow::Result<Self> {
+        let mut proposal = args.flags.propose(Some(&args.path)).await?;
+        proposal.check_rights()?;
+        let notes = check_render(&proposal).await?;
+        if !args.force {
+            check_stage(&proposal)?;
+        }
+        check_replaceable(&proposal, args.force)?;
+        let state_namespace = args.local.state_namespace(proposal.parent.live.as_ref().unwrap_or(&Value::Null));
+        if args.local.is_on {
+            if proposal.bundle.live.is_none() {
+                local::ensure_no_stages(proposal.bundle.wanted.name(), proposal.bundle_spec.rollout.is_some())?;
+            }
+            LocalMark::set(&mut proposal.parent.wanted, &state_namespace);
+        }
+        Ok(Self { proposal, notes, state_namespace })
     }
-    check_replaceable(&proposal, args.force)?;
-    if args.local.is_on && proposal.bundle.live.is_none() {
-        local::ensure_no_stages(proposal.bundle.wanted.name(), proposal.bundle_spec.rollout.is_some())?;
+
+    /// Starts over from what someone else has written meanwhile.
+    async fn again(self, args: &Args) -> anyhow::Result<Self> {
+        input::rewind();
+        let next = Self::new(args).await?;
+        let (before, now) = (only_parent(&self.proposal), only_parent(&next.proposal));
+        // The lock and the reconcile of --local are for one parent and its bundle.
+        let is_same = (&before.id, &before.bundle) == (&now.id, &now.bundle);
+        ensure!(is_same || !args.local.is_on, "another command has changed {} meanwhile; run this again", now.id);
+        Ok(next)
     }
-    Ok((proposal, notes))
 }
 
 fn only_parent(Proposal { parent, bundle, .. }: &Proposal) -> OnlyParent {
@@ -116,11 +135,26 @@ async fn has_changed(Proposal { cluster, bundle, parent, .. }: &Proposal) -> boo
     parent.has_changed(cluster).await || bundle.has_changed(cluster).await
 }
 
-async fn install(mut proposal: Proposal, wait: Option<Wait>, is_atomic: bool, notes: &str) -> anyhow::Result<Outcome> {
-    let way_back = if is_atomic { Some(WayBack::prepare(&mut proposal).await?) } else { None };
-
-    let wait = wait.map(Wait::restarted);
-    let (result, written) = match (write_all(&proposal, wait.is_some()).await, &wait) {
+async fn install(args: &Args, mut plan: Plan, wait: Option<Wait>) -> anyhow::Result<Outcome> {
+    let mut attempts = 1;
+    let (writes, way_back, wait) = loop {
+        let way_back = if args.atomic { Some(WayBack::prepare(&mut plan.proposal).await?) } else { None };
+        let wait = wait.map(Wait::restarted);
+        match write_all(&plan.proposal, wait.is_some()).await {
+            Err(error) if error.downcast_ref().is_some_and(cluster::Error::is_conflict) => {
+                if attempts == MAX_ATTEMPTS {
+                    return Err(error);
+                }
+                output::note("Someone else has changed the bundle or the parent meanwhile, so this starts over.");
+                // Installs that start over together would otherwise meet again.
+                sleep(Duration::from_millis(fastrand::u64(..100 * attempts))).await;
+                (plan, attempts) = (plan.again(args).await?, attempts + 1);
+            }
+            writes => break (writes, way_back, wait),
+        }
+    };
+    let Plan { proposal, notes, .. } = plan;
+    let (result, written) = match (writes, &wait) {
         (Ok(Writes::Done(written)), Some(wait)) => {
             let subject = Subject::Named(vec![Address::of(&proposal.parent.wanted)]);
             let detail = if proposal.spec.settings.adopt { Detail::Causes } else { Detail::Adoption };
@@ -132,7 +166,7 @@ async fn install(mut proposal: Proposal, wait: Option<Wait>, is_atomic: bool, no
         (Err(error), _) => (Err(error), None),
     };
     match (result, way_back.zip(wait)) {
-        (Ok(Outcome::Success), _) => Ok(output::print(&closing_words(&proposal, notes)).map(|()| Outcome::Success)?),
+        (Ok(Outcome::Success), _) => Ok(output::print(&closing_words(&proposal, &notes)).map(|()| Outcome::Success)?),
         (result, Some((way_back, wait))) if written.is_some() || atomic::has_written(&proposal).await => {
             result.inspect_err(output::error).ok();
             way_back.take(&proposal, written.as_ref(), wait).await

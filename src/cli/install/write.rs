@@ -11,12 +11,14 @@ use crate::api::parent::PAUSED;
 use crate::api::{Condition, GROUP, READY};
 use crate::cli::installation::leader;
 use crate::cli::observe::Written;
-use crate::cli::proposal::{Change, Proposal};
+use crate::cli::proposal::{Change, Proposal, spec_version};
 use crate::cli::target::CONTROLLER_TIMEOUT;
 use crate::cli::wait::NO_ANSWER;
 use crate::cli::{namespace, output};
 use crate::cluster::{Backoff, Cluster, Error, Resource};
 use crate::manifest::{Object, decode};
+
+const MAX_ATTEMPTS: usize = 10;
 
 pub(super) fn changes_source(bundle: &Change) -> bool {
     bundle.live.as_ref().is_none_or(|live| live["spec"]["source"] != bundle.wanted["spec"]["source"])
@@ -31,6 +33,7 @@ pub(super) enum Writes {
 /// Writes the bundle, then the parent.
 pub(super) async fn write_all(proposal: &Proposal, waits: bool) -> anyhow::Result<Writes> {
     let Proposal { cluster, bundle, parent, .. } = proposal;
+    let revision = proposal.addon.resolve(&proposal.spec.choice).map(|(ours, _)| ours.revision.clone()).ok();
     let own_kind = parent.resource.kind.group != GROUP;
     if !own_kind && parent.live.is_some() {
         write(&cluster.dry_run(), parent, parent.live.as_ref()).await.with_context(|| refused(parent))?;
@@ -49,16 +52,21 @@ pub(super) async fn write_all(proposal: &Proposal, waits: bool) -> anyhow::Resul
         write(&cluster.dry_run(), bundle, bundle.live.as_ref()).await.with_context(|| refused(bundle))?;
         let suspend = if own_kind { json!({"rollcall": {"suspend": true}}) } else { json!({"suspend": true}) };
         let patch = json!({"metadata": {"annotations": {PAUSED: "true"}}, "spec": suspend});
-        let paused = cluster.merge_patch(&parent.resource, running, &patch).await.with_context(|| refused(parent))?;
-        live = Some(parent.resource.parse(&paused.text));
+        let pause = async |live: &Value| merge_into(cluster, &parent.resource, live, patch.clone()).await;
+        let paused = while_spec_is_unchanged(cluster, &parent.resource, running, pause).await;
+        live = Some(paused.with_context(|| refused(parent))?);
     }
     let is_paused = live.as_ref().is_some_and(|live| live.annotation(PAUSED).is_some());
     let stopped = |why: String| match is_paused {
         true => format!("{why}\n{} stays suspended until an install succeeds", parent.wanted.id()),
         false => why,
     };
-    if is_paused && observed(cluster, parent).await?.is_none() {
-        return Ok(Writes::Stopped(stopped(NO_ANSWER.to_owned())));
+    if is_paused {
+        let Some(reported) = observed(cluster, parent).await? else {
+            return Ok(Writes::Stopped(stopped(NO_ANSWER.to_owned())));
+        };
+        // It has a new status, with which the last write would otherwise conflict.
+        live = live.map(|live| if spec_version(&live) == spec_version(&reported) { reported } else { live });
     }
 
     let written_bundle =
@@ -74,10 +82,7 @@ pub(super) async fn write_all(proposal: &Proposal, waits: bool) -> anyhow::Resul
             return Ok(Writes::Stopped(stopped(NO_ANSWER.to_owned())));
         };
         let status: BundleStatus = decode(&loaded["status"]).unwrap_or_default();
-        let offers_it = proposal
-            .addon
-            .resolve(&proposal.spec.choice)
-            .is_ok_and(|(ours, _)| status.versions.iter().any(|offered| offered.revision == ours.revision));
+        let offers_it = status.versions.iter().any(|offered| Some(&offered.revision) == revision.as_ref());
         let stops = |ready: &&Condition| !ready.is_true() && (own_kind || is_paused || !offers_it);
         if let Some(ready) = Condition::find(&status.conditions, READY).filter(stops) {
             return Ok(Writes::Stopped(stopped(format!("{} is not ready: {}", loaded.id(), ready.message))));
@@ -91,7 +96,7 @@ pub(super) async fn write_all(proposal: &Proposal, waits: bool) -> anyhow::Resul
     }
     let written_parent = write(cluster, parent, live.as_ref()).await.with_context(|| stopped(refused(parent)))?;
     announce(parent)?;
-    Ok(Writes::Done(Written { parent: written_parent, bundle: written_bundle }))
+    Ok(Writes::Done(Written { parent: written_parent, bundle: written_bundle, revision }))
 }
 
 fn refused(change: &Change) -> String {
@@ -107,21 +112,53 @@ fn announce(Change { wanted, live, .. }: &Change) -> std::io::Result<()> {
     output::print(&format!("{} {what}\n", output::inert(&wanted.id().to_string())))
 }
 
-/// Makes the spec exactly the desired one, whoever wrote it before, and returns the object as it then is.
+/// Makes the spec exactly the desired one, and returns the object as it then is. Fails with a conflict if someone has
+/// changed the spec since `live` was read.
 async fn write(cluster: &Cluster, change: &Change, live: Option<&Value>) -> Result<Value, Error> {
     let Change { resource, wanted, .. } = change;
-    let answer = match live.map(|live| (live, patch(wanted, live))) {
-        None => cluster.create(resource, wanted).await?,
-        Some((live, Some(mut patch))) if adds_null(&live["spec"], &wanted["spec"]) => {
-            let replace = json!([{"op": "add", "path": "/spec", "value": wanted["spec"]}]);
-            let replaced = cluster.json_patch(resource, live, &replace).await?;
-            patch.map_at(&[]).remove("spec");
-            if patch == json!({}) { replaced } else { cluster.merge_patch(resource, live, &patch).await? }
+    let Some(live) = live else { return Ok(resource.parse(&cluster.create(resource, wanted).await?.text)) };
+    let update = async |live: &Value| {
+        let Some(mut patch) = patch(wanted, live) else { return Ok(live.clone()) };
+        if !adds_null(&live["spec"], &wanted["spec"]) {
+            return merge_into(cluster, resource, live, patch).await;
         }
-        Some((live, Some(patch))) => cluster.merge_patch(resource, live, &patch).await?,
-        Some((live, None)) => return Ok(live.clone()),
+        let replace = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": live.meta("resourceVersion")},
+            {"op": "add", "path": "/spec", "value": wanted["spec"]},
+        ]);
+        let mut answer = cluster.json_patch(resource, live, &replace).await?;
+        patch.map_at(&[]).remove("spec");
+        if patch != json!({}) {
+            answer = cluster.merge_patch(resource, live, &patch).await?;
+        }
+        Ok(resource.parse(&answer.text))
     };
-    Ok(resource.parse(&answer.text))
+    while_spec_is_unchanged(cluster, resource, live, update).await
+}
+
+async fn merge_into(cluster: &Cluster, resource: &Resource, live: &Value, mut patch: Value) -> Result<Value, Error> {
+    patch.set_meta("resourceVersion", live.meta("resourceVersion"));
+    Ok(resource.parse(&cluster.merge_patch(resource, live, &patch).await?.text))
+}
+
+/// Repeats a write that has met a conflict, if only the status or the metadata had changed.
+async fn while_spec_is_unchanged(
+    cluster: &Cluster,
+    resource: &Resource,
+    live: &Value,
+    write: impl AsyncFn(&Value) -> Result<Value, Error>,
+) -> Result<Value, Error> {
+    let mut result = write(live).await;
+    for _ in 1..MAX_ATTEMPTS {
+        if !result.as_ref().is_err_and(Error::is_conflict) {
+            break;
+        }
+        match cluster.read(resource, live.namespace(), live.name()).await? {
+            Some(now) if spec_version(&now) == spec_version(live) => result = write(&now).await,
+            _ => break,
+        }
+    }
+    result
 }
 
 fn patch(wanted: &Value, live: &Value) -> Option<Value> {

@@ -87,12 +87,16 @@ pub(super) struct Change {
     pub live: Option<Value>,
 }
 
+/// Differs after each change to the spec, and after none to the status.
+pub(super) fn spec_version(object: &Value) -> (&str, Option<i64>) {
+    (object.meta("uid"), object.generation())
+}
+
 impl Change {
     /// Whether the object has been created, deleted or given another spec since it was read. True if that cannot be told.
     pub async fn has_changed(&self, cluster: &Cluster) -> bool {
-        let version = |object: &Value| (object.meta("uid").to_owned(), object.generation());
         let now = cluster.read(&self.resource, self.wanted.namespace(), self.wanted.name()).await;
-        !now.is_ok_and(|now| now.as_ref().map(version) == self.live.as_ref().map(version))
+        !now.is_ok_and(|now| now.as_ref().map(spec_version) == self.live.as_ref().map(spec_version))
     }
 }
 
