@@ -215,7 +215,7 @@ impl Target {
             sleep(backoff.between(Duration::from_millis(100), Duration::from_secs(1))).await;
             match self.refresh().await {
                 Ok(exists) => ensure!(exists, "{} has been deleted", self.id()),
-                Err(error) if matches!(error.code(), None | Some(429 | 500..)) && Instant::now() < deadline => {}
+                Err(error) if error.is_transient() && Instant::now() < deadline => {}
                 Err(error) => return Err(error).context(format!("cannot read {}", self.id())),
             }
         }

@@ -99,6 +99,11 @@ impl Error {
         self.code() == Some(404)
     }
 
+    /// Whether the API server was out of reach, overloaded or failing, so that another try may succeed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.code(), None | Some(429 | 500..))
+    }
+
     /// Whether the object is not the one that the request was written for.
     pub fn is_conflict(&self) -> bool {
         let other_uid = |refusal: &Refusal| refusal.details.causes.iter().any(|cause| cause.field == "metadata.uid");

@@ -67,7 +67,7 @@ pub(super) async fn acquire(
                 has_namespace = true;
                 continue;
             }
-            Err(error) if !matches!(error.code(), None | Some(409 | 429 | 500..)) => {
+            Err(error) if !error.is_transient() && error.code() != Some(409) => {
                 return unlocked(error.to_string());
             }
             Err(error) if is_late => return Err(error).with_context(|| format!("cannot lock {id}")),

@@ -114,7 +114,10 @@ impl Local {
             let state_namespace = self.state_namespace(&target.live);
             let subject = Subject { only: only(&target).await?, state_namespace, refreshes };
             let command = async {
-                target.refresh().await?;
+                // The reconcile may have written a new status.
+                if refreshes {
+                    target.refresh().await?;
+                }
                 command(target).await
             };
             reconciler.beside(subject, command).await
